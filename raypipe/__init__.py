@@ -1,0 +1,18 @@
+"""Train forecasting models on parquet data larger than memory, on Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from raypipe.errors import InputError, RaypipeError
+
+if TYPE_CHECKING:
+    from raypipe.api import Job, Run, demo, export, predict, prepare, train
+
+__all__ = ["InputError", "Job", "RaypipeError", "Run", "demo", "export", "predict", "prepare", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, so that `raypipe --help` and Ray's workers import only what they need."""
+    if name in __all__:
+        return getattr(import_module("raypipe.api"), name)
+    raise AttributeError(f"module 'raypipe' has no attribute {name!r}")

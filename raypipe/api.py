@@ -1,0 +1,61 @@
+"""The commands as Python functions. Each joins the cluster at `address`, or starts a private one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from raypipe.command import command, require_writable
+from raypipe.data.cache import cache_root
+from raypipe.data.prepare import check_source
+from raypipe.data.timegrid import TimeValue
+from raypipe.job import Job
+from raypipe.retail_demo import run_demo
+from raypipe.run import Forecasts, PathLike, Run
+from raypipe.run_folder import RunFolder
+from raypipe.training.driver import next_command, trained
+
+JobLike = Job | PathLike | dict[str, Any]
+
+
+def _as_job(job: JobLike) -> Job:
+    if isinstance(job, Job):
+        return Job(**job.model_dump())  # its fields may have been assigned to since it was checked
+    return Job(**job) if isinstance(job, dict) else Job.load(job)
+
+
+def prepare(job: JobLike, address: str | None = None) -> dict[str, Any]:
+    """Read, check and cache the data. Returns the counts of rows, series, windows and repairs."""
+    job = _as_job(job)
+    source = check_source(job)
+    require_writable(cache_root(job), "storage")
+    with command(job, address, cache_root(job)) as context:
+        return context.prepared(source).report.model_dump()
+
+
+def train(job: JobLike, address: str | None = None) -> Run:
+    """Train the job, or resume the run of its name."""
+    job = _as_job(job)
+    with trained(job, address) as (context, manifest):
+        context.terminal.say(f"Next: {next_command(job, manifest)}")
+    return Run(RunFolder.of(job).root.uri)
+
+
+def predict(
+    run: PathLike,
+    out: PathLike | None = None,
+    data: PathLike | Sequence[PathLike] | None = None,
+    origin: TimeValue | None = None,
+    address: str | None = None,
+) -> Forecasts:
+    """See `Run.predict`."""
+    return Run(run).predict(out, data, origin, address)
+
+
+def export(run: PathLike) -> str:
+    """See `Run.export`."""
+    return Run(run).export()
+
+
+def demo(folder: PathLike = "raypipe-demo", address: str | None = None) -> Run:
+    """Generate retail data in `folder`, train a TFT on it and forecast."""
+    return run_demo(Path(folder), address)

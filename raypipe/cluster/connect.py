@@ -1,0 +1,129 @@
+"""Joining the cluster that a command is given, or starting a private one for the length of the command."""
+
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from types import FrameType
+from unittest import mock
+
+import psutil
+import ray
+
+from raypipe.cluster import internals
+from raypipe.cluster.sizing import Sizing, size_joined, size_private
+from raypipe.errors import RaypipeError
+from raypipe.job import Job
+
+_LONGEST_TEMP_ROOT = 20  # Ray's sockets lie 80 characters deeper, and their paths end at 103 on macOS
+_BYTES_A_TASK = 1_000_000_000
+
+
+@contextmanager
+def handling(handler: Callable[[int, FrameType | None], None], *signals: signal.Signals) -> Iterator[None]:
+    """Signals reach only the main thread, so in any other this does nothing."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in signals if in_main_thread}
+    try:
+        yield
+    finally:
+        for number, before in previous.items():
+            signal.signal(number, signal.SIG_DFL if before is None else before)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    private_sizing: Sizing | None  # None for a cluster that was joined
+
+    @property
+    def is_private(self) -> bool:
+        return self.private_sizing is not None
+
+    @property
+    def has_gpus(self) -> bool:
+        return any(node.gpus for node in internals.usable_nodes().values())
+
+    def sizing(self, job: Job) -> Sizing:
+        nodes = list(internals.usable_nodes().values())
+        return self.private_sizing or size_joined(job, nodes, internals.autoscales())
+
+
+@contextmanager
+def connected(job: Job, address: str | None = None) -> Iterator[Cluster]:
+    address = address or os.environ.get("RAY_ADDRESS")
+    with ExitStack() as stack:
+        # Ray replaces this handler as it starts; the outer one puts the caller's back.
+        stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))
+        sizing = None
+        if not ray.is_initialized():
+            if address and address != "local":
+                stack.enter_context(_joined(address))
+            else:
+                sizing = stack.enter_context(_private(job))
+        stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))
+        yield Cluster(sizing)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise RaypipeError(
+            f"raypipe runs on the cluster, not through {address}. Use `ray job submit -- raypipe ...`, "
+            "or on one of its nodes give the head's address, such as 127.0.0.1:6379."
+        )
+    try:
+        ray.init(address=address)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise RaypipeError(
+            f"Cannot join the Ray cluster at {address}: {error}\n"
+            "Check the address, or give none (and unset RAY_ADDRESS) to run on this machine."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private(job: Job) -> Iterator[Sizing]:
+    machine, memory = internals.this_machine()
+    sizing = size_private(job, machine, memory)
+    # Logical CPUs: one more than the trainers hold, and no more tasks at once than fit in memory.
+    cpus = max(sizing.most * sizing.cpus + 1, min(machine.cpus, memory // 2 // _BYTES_A_TASK))
+    root = tempfile.gettempdir()
+    folder = tempfile.mkdtemp(prefix="rp", dir=root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp")
+    earlier = set(psutil.Process().children())
+    daemons: set[psutil.Process] = set()
+    with mock.patch.dict(os.environ, internals.LOOPBACK_ENVIRONMENT):
+        try:
+            with internals.head_on_loopback():
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    object_store_memory=job.scale.object_store_bytes,
+                    include_dashboard=False,
+                    _temp_dir=folder,
+                )
+            daemons = set(psutil.Process().children()) - earlier
+            yield sizing
+        finally:
+            with handling(lambda *_: None, signal.SIGINT, signal.SIGTERM):
+                _end(daemons or set(psutil.Process().children()) - earlier)  # or interrupted while starting
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end(daemons: set[psutil.Process]) -> None:
+    """Ray's own shutdown leaves workers to notice it in their own time."""
+    processes = set(daemons)
+    for daemon in daemons:
+        with suppress(psutil.NoSuchProcess):
+            processes.update(daemon.children(recursive=True))
+    ray.shutdown()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(daemons, timeout=5)

@@ -1,0 +1,54 @@
+"""Ray Data as an ordered parallel map, with one task an item."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import ray
+import ray.data
+
+from raypipe.errors import RaypipeError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def one_block_each(name: str, rows: list[dict[str, Any]], prefetch_bytes: int | None = None) -> ray.data.Dataset:
+    """An ordered data set that shows as `raypipe-<name>` in the dashboard. Making it runs no task."""
+    dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+    dataset.set_name(f"raypipe-{name}")
+    context = dataset.context  # this data set's own copy
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = False
+    context.target_max_block_size = None  # a packed row must come out as it went in
+    if prefetch_bytes:
+        limits = context.execution_options.resource_limits
+        context.execution_options.resource_limits = limits.copy(object_store_memory=prefetch_bytes)
+    return dataset
+
+
+def unreserved_if_crowded() -> int:
+    """The CPUs for a short task to reserve: none where it would otherwise wait for them."""
+    return int(ray.available_resources().get("CPU", 0) >= 1)
+
+
+def run_stage(name: str, work: Callable[[Item], Result], items: Sequence[Item], gpus: int = 0) -> Iterator[Result]:
+    """The results in the items' order. A RaypipeError comes back as itself, not inside Ray's traceback."""
+
+    def apply(task: pa.Table) -> pa.Table:
+        outcome: Result | RaypipeError
+        try:
+            outcome = work(pickle.loads(task["item"][0].as_py()))
+        except RaypipeError as error:
+            outcome = error
+        return pa.table({"outcome": pa.array([pickle.dumps(outcome)], pa.large_binary())})
+
+    apply.__name__ = apply.__qualname__ = name
+    tasks = one_block_each(name, [{"item": pickle.dumps(item)} for item in items])
+    results = tasks.map_batches(apply, batch_size=1, batch_format="pyarrow", num_cpus=1, num_gpus=gpus)
+    for table in results.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0):
+        outcome = pickle.loads(table["outcome"][0].as_py())
+        if isinstance(outcome, RaypipeError):
+            raise outcome
+        yield outcome

@@ -1,0 +1,76 @@
+"""What a command works with: the terminal, its log, the prepared data, and a cluster once it needs one."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from raypipe.data.cache import Cache, Manifest
+from raypipe.data.gather import Item, Result
+from raypipe.data.prepare import build_cache
+from raypipe.data.source import Source
+from raypipe.errors import InputError
+from raypipe.job import Job
+from raypipe.run_folder import LOG, Spool, spooled
+from raypipe.storage import Location
+from raypipe.terminal import Terminal, calm_terminal
+
+if TYPE_CHECKING:
+    from raypipe.cluster.connect import Cluster
+
+_QUIET_STAGE_S = 5.0
+
+
+class Command:
+    def __init__(self, job: Job, address: str | None, spool: Spool, terminal: Terminal, stack: ExitStack) -> None:
+        self.job, self.spool, self.terminal = job, spool, terminal
+        self._address, self._stack = address, stack
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        from raypipe.cluster.connect import connected
+
+        return self._stack.enter_context(connected(self.job, self._address))
+
+    def run_stage(
+        self, name: str, work: Callable[[Item], Result], items: Sequence[Item], gpus: int = 0
+    ) -> Iterator[Result]:
+        _ = self.cluster
+        from raypipe.cluster.stages import run_stage
+
+        began = time.monotonic()
+        for done, result in enumerate(run_stage(name, work, items, gpus), start=1):
+            if done < len(items) and time.monotonic() - began > _QUIET_STAGE_S:
+                self.terminal.progress(done, len(items), f"{name}: {done:,}/{len(items):,} parts")
+            yield result
+        self.terminal.end_progress()
+
+    def prepared(self, source: Source) -> Manifest:
+        cache, files = Cache.of(self.job, source), len(source.files)
+        if manifest := cache.manifest():
+            self.terminal.say(f"Using the prepared data in {cache.folder.shown()}.")
+        else:
+            self.terminal.say(f"Preparing {source.rows:,} rows from {files:,} file{'s' * (files > 1)}.")
+            manifest = build_cache(self.job, source, cache, self.run_stage)
+        for line in manifest.report.lines():
+            self.terminal.say(line)
+        return manifest
+
+
+@contextmanager
+def command(job: Job, address: str | None, log_folder: Location) -> Iterator[Command]:
+    with spooled(log_folder) as spool, calm_terminal(spool.local / LOG) as terminal, ExitStack() as stack:
+        yield Command(job, address, spool, terminal, stack)
+
+
+def require_writable(folder: Location, setting: str) -> None:
+    probe = folder / f".probe-{uuid.uuid4().hex}"
+    try:
+        probe.write(b"probe")
+        probe.remove()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder.shown()}: {error.strerror or error}. Make room there, or change {setting}."
+        ) from None

@@ -1,0 +1,1 @@
+"""Files to blocks: sources, cleaning, the time grid, encoders and the cache."""

@@ -1,0 +1,84 @@
+"""Blocks: some megabytes of encoded segments, as flat arrays.
+
+A time step:  `target`, `level` (the transformed target), `weight`, `cat` [.., column], `real` [.., column]
+A segment:    `offset` (of its first row), `first_step`, `series`, `scale` [.., 2], `static_cat`,
+              `static_real`, and for each split `<split>_first` (a row) and `<split>_count`
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from raypipe.data.encoders import Encoders
+from raypipe.data.hashing import hash_range
+from raypipe.data.inputs import Inputs
+from raypipe.data.packing import Arrays
+from raypipe.data.panel import Panel, ranges
+from raypipe.data.split import Segments
+
+BLOCK_BYTES = 4_000_000
+_ROW_ARRAYS = ("target", "level", "weight", "cat", "real")
+_SERIES_ARRAYS = ("series", "scale", "static_cat", "static_real")
+
+
+def rows_per_block(inputs: Inputs) -> int:
+    return max(1, BLOCK_BYTES // (20 + 4 * len(inputs.varying_categoricals + inputs.varying_reals)))
+
+
+def encode_panel(
+    panel: Panel, inputs: Inputs, encoders: Encoders, level: np.ndarray, scales: np.ndarray, first_series: int = 0
+) -> Arrays:
+    """The whole panel as one block that has a segment a series and lists no windows."""
+
+    def matrix(names: list[str], size: int, dtype: type) -> np.ndarray:
+        columns = np.empty((size, len(names)), dtype)
+        for column, name in enumerate(names):
+            if name in panel.labels:
+                columns[:, column] = encoders.codes(name, panel.labels[name])
+            else:
+                columns[:, column] = encoders.scaled(name, panel.reals[name])
+        return columns
+
+    steps, series = len(level), len(scales)
+    return {
+        "target": panel.target,
+        "level": level,
+        "weight": panel.weight.astype(np.float32),
+        "cat": matrix(inputs.varying_categoricals, steps, np.int32),
+        "real": matrix(inputs.varying_reals, steps, np.float32),
+        "offset": panel.layout.offsets[:-1],
+        "first_step": panel.layout.start,
+        "series": first_series + np.arange(series),
+        "scale": scales,
+        "static_cat": matrix(inputs.static_categoricals, series, np.int32),
+        "static_real": matrix(inputs.static_reals, series, np.float32),
+    }
+
+
+def split_into_blocks(
+    encoded: Arrays, segments: Segments, hashes: np.ndarray, hash_ranges: int, block_rows: int
+) -> Iterator[tuple[str, Arrays]]:
+    """Named blocks: one for each hash range, or several where long series crowd a range."""
+    range_of = hash_range(hashes[segments.series], hash_ranges)
+    lengths = segments.stop - segments.start
+    for number in np.unique(range_of):
+        members = np.arange(*np.searchsorted(range_of, [number, number + 1]))
+        part_of = (np.cumsum(lengths[members]) - lengths[members]) // block_rows
+        if lengths[members].sum() <= 2 * block_rows:
+            part_of[:] = 0
+        for part in np.unique(part_of):
+            yield f"{number:06d}-{part:04d}", _block(encoded, segments, members[part_of == part])
+
+
+def _block(encoded: Arrays, segments: Segments, members: np.ndarray) -> Arrays:
+    series, start = segments.series[members], segments.start[members]
+    lengths = segments.stop[members] - start
+    offset, rows = np.cumsum(lengths) - lengths, ranges(start, lengths)
+    block = {name: encoded[name][rows] for name in _ROW_ARRAYS}
+    block |= {name: encoded[name][series] for name in _SERIES_ARRAYS}
+    block["offset"] = offset
+    block["first_step"] = encoded["first_step"][series] + start - encoded["offset"][series]
+    for split, origins in segments.origins.items():
+        block[f"{split}_first"] = origins.first[members] - start + offset
+        block[f"{split}_count"] = origins.count[members]
+    return block

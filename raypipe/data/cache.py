@@ -1,0 +1,106 @@
+"""The prepared data on storage. The manifest is written last, so a cache that has one is whole."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from raypipe.data.encoders import Encoders
+from raypipe.data.packing import from_bytes
+from raypipe.data.report import DataReport
+from raypipe.data.source import Source
+from raypipe.data.split import Split
+from raypipe.data.timegrid import TimeGrid
+from raypipe.job import Job
+from raypipe.storage import Location
+
+CACHE_VERSION = 1
+
+
+class BlockEntry(BaseModel):
+    name: str
+    size: int
+    digest: str
+    training: int  # windows
+    validation: int
+
+
+class Manifest(BaseModel):
+    format_version: int = CACHE_VERSION
+    fingerprint: str  # of the content, so the same rows in other files have the same one
+    grid: TimeGrid
+    last_observed_step: int
+    has_future_rows: bool
+    report: DataReport
+    blocks: list[BlockEntry]
+
+    def window_counts(self, split: Split) -> np.ndarray:
+        return np.array([getattr(block, split) for block in self.blocks], np.int64)
+
+
+def write_parquet(table: pa.Table, location: Location, durable: bool = False) -> None:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    location.write(sink.getvalue(), durable)
+
+
+def read_parquet(location: Location) -> pa.Table:
+    with location.open() as file:
+        return pq.ParquetFile(file).read().combine_chunks()
+
+
+def cache_root(job: Job) -> Location:
+    return Location.of(job.storage) / "_cache"
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Location
+
+    @classmethod
+    def of(cls, job: Job, source: Source) -> "Cache":
+        """The cache for these files as they are now, and for the settings that shape the blocks."""
+        identity = [
+            CACHE_VERSION,
+            [(str(file.location), file.size, file.modified_ns) for file in source.files],
+            job.data.model_dump(exclude={"path"}),
+            job.window.model_dump(),
+            job.validation.model_dump(include={"length", "start", "align"}),
+        ]
+        return cls(cache_root(job) / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20])
+
+    @property
+    def manifest_file(self) -> Location:
+        return self.folder / "manifest.json"
+
+    @property
+    def encoders_file(self) -> Location:
+        return self.folder / "encoders.json"
+
+    @property
+    def series_file(self) -> Location:
+        """A row a series, by number: its key, the step `last_trained`, and `center` and `scale` if fitted."""
+        return self.folder / "series.parquet"
+
+    def block_file(self, name: str) -> Location:
+        return self.folder / "blocks" / f"{name}.arrow"
+
+    def manifest(self) -> Manifest | None:
+        """None unless all that the manifest lists is there."""
+        try:
+            manifest = Manifest.model_validate_json(self.manifest_file.read())
+        except (FileNotFoundError, ValueError):
+            return None
+        sizes = {location: info.size for location, info in self.folder.entries(recursive=True)}
+        has_blocks = all(sizes.get(self.block_file(block.name)) == block.size for block in manifest.blocks)
+        return manifest if has_blocks and self.encoders_file in sizes and self.series_file in sizes else None
+
+    def encoders(self) -> Encoders:
+        return Encoders.from_json(self.encoders_file.read())
+
+    def block(self, name: str) -> pa.Table:
+        return from_bytes(self.block_file(name).read())

@@ -1,0 +1,50 @@
+"""The model's inputs, in the order in which every array holds them."""
+
+from dataclasses import dataclass
+
+from raypipe.job import DataSettings
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Known columns come before unknown ones, so the horizon's inputs are a prefix of the history's.
+
+    The target is always an input and has arrays of its own, so it is not among the reals.
+    """
+
+    static_categoricals: list[str]
+    static_reals: list[str]
+    known_categoricals: list[str]
+    known_reals: list[str]
+    unknown_categoricals: list[str]
+    unknown_reals: list[str]
+    calendar: dict[str, str]  # input name: calendar feature
+
+    @classmethod
+    def of(cls, data: DataSettings) -> "Inputs":
+        calendar: dict[str, str] = {data.our_name(feature): feature for feature in data.calendar}
+        return cls(
+            static_categoricals=data.static_categoricals,
+            static_reals=data.static_reals,
+            known_categoricals=[*data.time_varying_known_categoricals, *calendar],
+            known_reals=data.time_varying_known_reals,
+            unknown_categoricals=data.time_varying_unknown_categoricals,
+            unknown_reals=[name for name in data.time_varying_unknown_reals if name != data.target],
+            calendar=calendar,
+        )
+
+    @property
+    def varying_categoricals(self) -> list[str]:
+        return self.known_categoricals + self.unknown_categoricals
+
+    @property
+    def varying_reals(self) -> list[str]:
+        return self.known_reals + self.unknown_reals
+
+    @property
+    def categoricals(self) -> list[str]:
+        return self.static_categoricals + self.varying_categoricals
+
+    @property
+    def reals(self) -> list[str]:
+        return self.static_reals + self.varying_reals

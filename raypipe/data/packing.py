@@ -1,0 +1,33 @@
+"""Named arrays as a one-row Arrow table, which files and Ray's object store hold and share without a copy."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+
+Arrays = dict[str, np.ndarray]
+
+
+def pack(arrays: Arrays) -> pa.Table:
+    columns = {
+        name: pa.LargeListArray.from_arrays([0, array.size], pa.array(array.reshape(-1)))
+        for name, array in arrays.items()
+    }
+    return pa.table({"shapes": [json.dumps({name: array.shape for name, array in arrays.items()})], **columns})
+
+
+def unpack(table: pa.Table) -> Arrays:
+    """Read-only views of the table's memory."""
+    shapes = json.loads(table["shapes"][0].as_py())
+    return {name: table[name][0].values.to_numpy().reshape(shape) for name, shape in shapes.items()}
+
+
+def to_bytes(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def from_bytes(content: bytes) -> pa.Table:
+    return pa.ipc.open_file(pa.py_buffer(content)).read_all()

@@ -1,0 +1,80 @@
+"""Rows in one canonical form, whatever types the files use.
+
+The columns are `hash` (of the series key), `time` (an integer, or microseconds), `target`, `weight`,
+and `label:<name>` for each id or categorical (text) and `real:<name>` for each real (NaN where missing).
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from raypipe.data.hashing import hash_keys
+from raypipe.data.inputs import Inputs
+from raypipe.data.source import column_roles, unreadable
+from raypipe.errors import InputError
+from raypipe.job import DataSettings
+from raypipe.storage import Location
+
+
+def label_columns(data: DataSettings) -> list[str]:
+    inputs = Inputs.of(data)
+    categoricals = [name for name in inputs.categoricals if name not in inputs.calendar]
+    return list(dict.fromkeys(data.group_ids + categoricals))
+
+
+def read_rows(location: Location, row_groups: Sequence[int], data: DataSettings, batch_rows: int) -> Iterator[pa.Table]:
+    columns = list(dict.fromkeys(column for column, _ in column_roles(data)))
+    try:
+        with location.open() as file:
+            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            for batch in parquet.iter_batches(batch_rows, list(row_groups), columns, use_threads=False):
+                yield canonical_rows(batch, data, location.shown())
+    except (pa.ArrowException, OSError) as error:
+        raise unreadable(location, error) from None
+
+
+def canonical_rows(batch: pa.RecordBatch, data: DataSettings, origin: str) -> pa.Table:
+    def converted(name: str, kind: pa.DataType, safe: bool = True) -> pa.Array:
+        column = batch.column(name)
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column.cast(pa.float64())), None, column)
+        try:
+            return column.cast(kind, safe=safe)
+        except pa.ArrowException as error:
+            raise InputError(f"Cannot use the column {name!r} in {origin}: {error}. Convert it.") from None
+
+    def numbers(name: str) -> np.ndarray:
+        values = converted(name, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    time_type = batch.column(data.time).type
+    if not pa.types.is_integer(time_type):
+        time_type = pa.timestamp("us", getattr(time_type, "tz", None))
+    time = converted(data.time, pa.int64() if pa.types.is_integer(time_type) else time_type)
+    labels = {name: converted(name, pa.large_string()) for name in label_columns(data)}
+    for name, column in [(data.time, time), *((name, labels[name]) for name in data.group_ids)]:
+        if column.null_count:
+            raise InputError(
+                f"{origin} has rows with an empty {name!r}, which belong to no series and time. "
+                "Fill them in or drop them."
+            )
+    columns = {
+        "hash": hash_keys([labels[name] for name in data.group_ids], batch.num_rows),
+        "time": time.cast(pa.int64()),
+        "target": numbers(data.target),
+        **{f"label:{name}": column for name, column in labels.items()},
+        **{f"real:{name}": numbers(name) for name in Inputs.of(data).reals},
+    }
+    if data.weight:
+        columns["weight"] = numbers(data.weight)
+        if (unusable := ~(columns["weight"] >= 0) & ~np.isnan(columns["target"])).any():
+            raise InputError(
+                f"The weight {data.weight!r} in {origin} is {columns['weight'][unusable][0]} in a row that "
+                "has a target. Give every such row a weight of 0 or more."
+            )
+    return pa.table(columns)

@@ -1,0 +1,132 @@
+"""What the file footers tell: whether the job's columns are there, their types and the row counts."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raypipe.data.files import DataFile, find_files
+from raypipe.errors import InputError, suggest
+from raypipe.job import CATEGORICAL_ROLES, REAL_ROLES, DataSettings
+from raypipe.storage import Location
+
+NUMERIC_ROLES = ("target", "weight", *REAL_ROLES)
+
+
+@dataclass(frozen=True)
+class Source:
+    files: list[DataFile]
+    row_groups: list[list[int]]  # for each file, the rows of each row group
+    id_types: pa.Schema  # the group ids and the time, as outputs give them back
+
+    @property
+    def rows(self) -> int:
+        return sum(map(sum, self.row_groups))
+
+
+def column_roles(data: DataSettings) -> list[tuple[str, str]]:
+    """(column, job key) for each use of a column."""
+    single = [(getattr(data, role), role) for role in ("time", "target", "weight") if getattr(data, role)]
+    listed = ("group_ids", *CATEGORICAL_ROLES, *REAL_ROLES)
+    return single + [(column, role) for role in listed for column in getattr(data, role)]
+
+
+def inspect_source(data: DataSettings, ignored: Sequence[Location] = ()) -> Source:
+    files = find_files(data.paths, ignored)
+    with ThreadPoolExecutor(8) as pool:
+        footers = list(pool.map(lambda file: _read_footer(file.location, data), files))
+    filled = [(file, rows, types) for file, (rows, types) in zip(files, footers, strict=True) if sum(rows)]
+    if not filled:
+        raise InputError(f"The files at {files[0].location.parent.shown()} have no rows. Check data.path.")
+    first_file, _, first_types = filled[0]
+    for file, _, types in filled:
+        first, other = first_types.field(data.time).type, types.field(data.time).type
+        if clock_of(first) != clock_of(other):
+            raise InputError(
+                f"The time column {data.time!r} is {first} in {first_file.location.shown()} but {other} in "
+                f"{file.location.shown()}. Write it with one type and time zone in all files."
+            )
+    id_types = [(name, _common_type([types.field(name).type for _, _, types in filled])) for name in first_types.names]
+    return Source([file for file, _, _ in filled], [rows for _, rows, _ in filled], pa.schema(id_types))
+
+
+def clock_of(time_type: pa.DataType) -> tuple[bool, str | None]:
+    """Whether times of this type are plain integers, and their time zone."""
+    return pa.types.is_integer(time_type), getattr(time_type, "tz", None)
+
+
+def unreadable(location: Location, error: Exception) -> InputError:
+    return InputError(
+        f"Cannot read {location.shown()} as parquet: {str(error).rstrip('. ')}. "
+        "Write the file again, or leave it out of data.path."
+    )
+
+
+def _read_footer(location: Location, data: DataSettings) -> tuple[list[int], pa.Schema]:
+    try:
+        with location.open() as file:
+            parquet = pq.ParquetFile(file)
+            metadata, schema = parquet.metadata, parquet.schema_arrow
+    except (pa.ArrowException, OSError) as error:
+        raise unreadable(location, error) from None
+    if not metadata.num_rows:
+        return [], pa.schema([])
+    rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    return rows, check_schema(schema, data, location.shown())
+
+
+def check_schema(schema: pa.Schema, data: DataSettings, origin: str) -> pa.Schema:
+    """Refuse columns that are missing or unfit for their role. Returns the types of the ids and the time."""
+    for column, role in column_roles(data):
+        if column not in schema.names:
+            advice = suggest(column, schema.names, "columns there")
+            raise InputError(f"{origin} has no column {column!r}, which data.{role} names. {advice}")
+        if schema.names.count(column) > 1:
+            raise InputError(f"{origin} has two columns called {column!r}. Rename one.")
+        if advice := _unfit(schema.field(column).type, role):
+            raise InputError(
+                f"The column {column!r} in {origin} is {schema.field(column).type}, but data.{role} {advice}"
+            )
+    if data.calendar and pa.types.is_integer(schema.field(data.time).type):
+        raise InputError(
+            f"data.calendar needs dates, but the time column {data.time!r} holds integers. "
+            "Remove data.calendar, or use a date column."
+        )
+    return pa.schema([(name, schema.field(name).type) for name in [*data.group_ids, data.time]])
+
+
+def _unfit(kind: pa.DataType, role: str) -> str:
+    types = pa.types
+    if role == "time":
+        fits = types.is_integer(kind) or types.is_date(kind) or types.is_timestamp(kind)
+        return "" if fits else "needs dates, timestamps or integers. Convert the column."
+    if types.is_dictionary(kind):
+        kind = kind.value_type
+    if role not in NUMERIC_ROLES:
+        return "needs one value a row. Leave the column out." if types.is_nested(kind) else ""
+    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null)
+    if any(is_numeric(kind) for is_numeric in numeric):
+        return ""
+    other = f", or list it in data.{role.replace('reals', 'categoricals')}" if role in REAL_ROLES else ""
+    return f"needs numbers. Convert the column{other}."
+
+
+def _common_type(types: list[pa.DataType]) -> pa.DataType:
+    """A type that holds the values of all the files."""
+    values = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types}
+    try:
+        schemas = [pa.schema([("id", kind)]) for kind in values]
+        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        common = pa.timestamp("us") if all(map(pa.types.is_temporal, values)) else pa.string()
+    # Files with different categories may together outgrow the narrow index of each.
+    return pa.dictionary(pa.int32(), common) if all(map(pa.types.is_dictionary, types)) else common
+
+
+def restore_type(column: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    """An id column, which raypipe carries as text, in the type it had in the files."""
+    if pa.types.is_dictionary(kind):
+        return column.cast(kind.value_type).dictionary_encode()
+    return column.cast(kind)

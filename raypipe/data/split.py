@@ -1,0 +1,93 @@
+"""The cutoff between training and held-out rows, and the windows on either side of it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from raypipe.data.frequency import TimeSummary
+from raypipe.data.panel import Panel, ranges, unbroken_runs
+from raypipe.data.series import AFTER_ALL
+from raypipe.data.timegrid import TimeGrid, parse_time
+from raypipe.job import Job, ValidationSettings
+
+Split = Literal["training", "validation"]
+SPLITS: tuple[Split, Split] = ("training", "validation")
+
+
+def shared_cutoff(validation: ValidationSettings, grid: TimeGrid, times: TimeSummary) -> int | None:
+    """The first held-out step of all series, unless each has its own or nothing is held out."""
+    if validation.start is not None:
+        start = parse_time(validation.start, grid.unit == "integer", grid.zone, "validation.start")
+        return int(grid.steps_from(start)[0])
+    if not validation.length or validation.align == "series":
+        return None
+    return int(grid.steps_from(np.array([times.last_observed]))[0]) + 1 - validation.length
+
+
+@dataclass(frozen=True)
+class Cutoffs:
+    """Positions in the panel, one a series."""
+
+    training_stop: np.ndarray  # just after the last observed target before the cutoff
+    held_out: np.ndarray
+
+    @classmethod
+    def of(cls, panel: Panel, validation: ValidationSettings, cutoff: int | None) -> "Cutoffs":
+        layout = panel.layout
+        if cutoff is not None:
+            steps = np.full(len(layout.start), min(cutoff, AFTER_ALL))
+        else:
+            steps = layout.start + layout.lengths - (validation.length or 0)
+        held_out = layout.position(steps)
+        stop = layout.offsets[:-1].copy()
+        trained = held_out > stop
+        stop[trained] = layout.latest(panel.observed)[held_out[trained] - 1] + 1
+        return cls(stop, held_out)
+
+
+@dataclass(frozen=True)
+class Origins:
+    """For each segment, `count` origins a stride apart from the position `first`."""
+
+    first: np.ndarray
+    count: np.ndarray
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Stretches of the panel that each hold all the rows of their windows."""
+
+    series: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    origins: dict[Split, Origins]
+
+
+def find_segments(panel: Panel, cutoffs: Cutoffs, job: Job, longest: int) -> Segments:
+    """Every window, in exactly one segment. A series is cut every `longest` origins, with an overlap."""
+    window, horizon = job.window, job.window.max_prediction_length
+    run_start, run_stop = unbroken_runs(panel, job.data.gaps == "split")
+    pieces = -(-(run_stop - run_start) // longest)
+    run_start, run_stop = np.repeat(run_start, pieces), np.repeat(run_stop, pieces)
+    piece_start = run_start + ranges(np.zeros_like(pieces), pieces) * longest
+    series = panel.layout.series[run_start]
+
+    def origins(earliest: np.ndarray, rows_stop: np.ndarray) -> Origins:
+        last = rows_stop - horizon  # strides count back from here
+        lowest = np.maximum(np.maximum(earliest, run_start + window.min_encoder_length), piece_start)
+        first = lowest + (last - lowest) % window.stride
+        highest = np.minimum(last, piece_start + longest - 1)
+        return Origins(first, np.maximum((highest - first) // window.stride + 1, 0))
+
+    found: dict[Split, Origins] = {
+        "training": origins(run_start, np.minimum(run_stop, cutoffs.training_stop[series])),
+        "validation": origins(cutoffs.held_out[series], run_stop),
+    }
+    used = found["training"].count + found["validation"].count > 0
+    return Segments(
+        series=series[used],
+        start=np.maximum(run_start, piece_start - window.max_encoder_length)[used],
+        stop=np.minimum(run_stop, piece_start + longest - 1 + horizon)[used],
+        origins={split: Origins(each.first[used], each.count[used]) for split, each in found.items()},
+    )

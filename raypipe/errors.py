@@ -1,0 +1,29 @@
+"""The errors that raypipe explains. Anything else that is raised is a bug."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RaypipeError(Exception):
+    """A failure whose message gives the cause and the fix. The command exits with status 1."""
+
+
+class InputError(RaypipeError):
+    """The job or the data is wrong. The command exits with status 2."""
+
+
+def suggest(wrong: str, choices: Iterable[str], plural: str, most: int = 30) -> str:
+    """Name the choice that `wrong` is a misspelling of, or else list the choices."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(wrong.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    names = list(by_lower_case.values())
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"The {plural} are: {', '.join(names[:most])}{rest}."
+
+
+def require_format(what: str, found: object, supported: int) -> None:
+    if found != supported:
+        raise InputError(
+            f"{what} has format version {found}, and this raypipe reads version {supported}. Upgrade raypipe."
+        )

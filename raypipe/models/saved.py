@@ -1,0 +1,94 @@
+"""The `model/` folder: all that a forecast needs, as JSON, parquet and safetensors. Nothing is pickled."""
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import safetensors.numpy
+from pydantic import BaseModel
+
+from raypipe.data.cache import read_parquet, write_parquet
+from raypipe.data.encoders import Encoders
+from raypipe.data.packing import Arrays
+from raypipe.data.timegrid import TimeGrid
+from raypipe.errors import InputError, require_format
+from raypipe.job import Job
+from raypipe.models import build_network
+from raypipe.storage import Location
+
+if TYPE_CHECKING:
+    from torch import nn
+
+MODEL_VERSION = 1
+
+
+class ModelCard(BaseModel):
+    format_version: int = MODEL_VERSION
+    job: dict[str, Any]
+    grid: TimeGrid
+    data_fingerprint: str
+    data_description: str
+    weights_step: int
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    card: ModelCard
+    encoders: Encoders
+    series: pa.Table  # as in the cache
+    weights: Arrays
+
+    @property
+    def job(self) -> Job:
+        return Job(**self.card.job)
+
+    def network(self) -> "nn.Module":
+        from raypipe.models.tensors import as_tensors
+
+        network = build_network(self.job, self.encoders)
+        network.load_state_dict(as_tensors(self.weights))
+        return network.eval()
+
+    def save(self, folder: Location) -> None:
+        (folder / "encoders.json").write(self.encoders.to_json(), durable=True)
+        write_parquet(self.series, folder / "series.parquet", durable=True)
+        (folder / "weights.safetensors").write(safetensors.numpy.save(self.weights), durable=True)
+        (folder / "model.json").write(self.card.model_dump_json(indent=2).encode(), durable=True)
+
+    @classmethod
+    def load(cls, folder: Location) -> "SavedModel":
+        card = read_card(folder)
+        try:
+            return cls(
+                card,
+                Encoders.from_json((folder / "encoders.json").read()),
+                read_parquet(folder / "series.parquet"),
+                safetensors.numpy.load((folder / "weights.safetensors").read()),
+            )
+        except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+            raise _damaged(folder, error) from None
+
+
+def has_model(folder: Location) -> bool:
+    return (folder / "model.json").exists()
+
+
+def read_card(folder: Location) -> ModelCard:
+    if not has_model(folder):
+        raise InputError(
+            f"There is no trained model in {folder.parent.shown()}. Finish the run with `raypipe train` first."
+        )
+    try:
+        content = json.loads((folder / "model.json").read())
+        require_format(f"The model in {folder.shown()}", content["format_version"], MODEL_VERSION)
+        return ModelCard.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(folder, error) from None
+
+
+def _damaged(folder: Location, error: Exception) -> InputError:
+    return InputError(
+        f"The model in {folder.shown()} is damaged: {error}. Delete that folder and run `raypipe train` "
+        "again, which writes it anew from the last checkpoint."
+    )

@@ -1,0 +1,1 @@
+"""Ray Train and Lightning: the driver, the workers' loop, checkpoints and records."""

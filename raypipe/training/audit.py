@@ -1,0 +1,77 @@
+"""The record of which windows were trained on. It is pending until a checkpoint holds its steps."""
+
+import math
+import re
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.data.cache import Cache, read_parquet, write_parquet
+from raypipe.data.packing import Arrays
+from raypipe.data.source import restore_type
+from raypipe.data.timegrid import TimeGrid
+from raypipe.job import DataSettings, unclaimed
+from raypipe.run_folder import RunFolder
+from raypipe.storage import Location
+
+_MOST_WINDOWS_HELD = 1_000_000
+
+
+class Audit:
+    def __init__(
+        self, folder: Location, rank: int, data: DataSettings, cache: Cache, grid: TimeGrid, id_types: pa.Schema
+    ) -> None:
+        self.folder, self.rank, self.data = folder, rank, data
+        self.cache, self.grid, self.id_types = cache, grid, id_types
+        self._held: list[np.ndarray] = []  # [(epoch, step, series, origin), window]
+        self._windows_held = 0
+
+    @cached_property
+    def _keys(self) -> pa.Table:
+        return read_parquet(self.cache.series_file)
+
+    def add(self, epoch: int, step: int, batch: Arrays) -> None:
+        columns = np.stack(np.broadcast_arrays(epoch, step, batch["series"], batch["origin"]))
+        self._held.append(columns[:, batch["series"] >= 0])
+        self._windows_held += columns.shape[1]
+        if self._windows_held >= _MOST_WINDOWS_HELD:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._held:
+            return
+        epoch, step, series, origin = np.concatenate(self._held, axis=1)
+        self._held, self._windows_held = [], 0
+        if not len(step):
+            return
+        ids = self.data.group_ids
+        ours = {"epoch": epoch, "step": step, "rank": np.full(len(step), self.rank)}
+        columns = {unclaimed(name, ids): values for name, values in ours.items()}
+        for name in ids:
+            columns[name] = restore_type(self._keys[f"label:{name}"].take(series), self.id_types.field(name).type)
+        columns[unclaimed("origin", ids)] = self.grid.column(origin, self.id_types.field(self.data.time).type)
+        file = self.folder / f"steps-{step[0]:010d}-{step[-1]:010d}-rank-{self.rank:04d}.parquet"
+        write_parquet(pa.table(columns), file, durable=True)
+
+
+def _last_step(file: Location) -> float:
+    steps = re.match(r"steps-\d+-(\d+)-", file.name)
+    return int(steps[1]) if steps else math.nan
+
+
+def publish_audit(folder: RunFolder, saved_step: int) -> None:
+    """Move into the audit what a checkpoint now holds. No file spans a checkpoint."""
+    for file in folder.pending_audit.children():
+        if _last_step(file) <= saved_step:
+            folder.audit.make_folder()
+            file.move_to(folder.audit / file.name)
+
+
+def rewind_audit(folder: RunFolder, saved_step: int) -> None:
+    """Make the audit that of the checkpoint which training goes on from."""
+    publish_audit(folder, saved_step)
+    folder.pending_audit.remove()
+    for file in folder.audit.children():
+        if _last_step(file) > saved_step:
+            file.remove()

@@ -1,0 +1,188 @@
+"""`train`, from the job to the saved model."""
+
+import shlex
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import yaml
+
+from raypipe.command import Command, command, require_writable
+from raypipe.data.cache import Cache, Manifest, read_parquet
+from raypipe.data.prepare import check_source
+from raypipe.data.source import Source
+from raypipe.errors import RaypipeError
+from raypipe.job import Job
+from raypipe.models.saved import ModelCard, SavedModel, has_model, read_card
+from raypipe.run_folder import LOG, RunFolder
+from raypipe.terminal import Terminal
+from raypipe.training.audit import publish_audit
+from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_checkpoint
+from raypipe.training.lease import leased
+from raypipe.training.progress import Progress
+from raypipe.training.records import Records, Status, Summary
+from raypipe.training.resume import describe_data, require_same_data, require_same_settings, stored_settings
+from raypipe.windows.agenda import Agenda
+
+
+@contextmanager
+def trained(job: Job, address: str | None) -> Iterator[tuple[Command, Manifest]]:
+    """Train the job. The cluster stays up for the body, which can go on to use the model."""
+    source, folder = check_source(job), RunFolder.of(job)
+    require_writable(folder.root, "storage")
+    with leased(folder.root), command(job, address, folder.root) as context:
+        yield context, _Training(job, source, folder, context).run()
+
+
+def next_command(job: Job, manifest: Manifest) -> str:
+    """Without rows for the future, only the held-out period has the known inputs that a forecast needs."""
+    words = ["raypipe", "predict", RunFolder.of(job).root.shown(), "--out", "forecasts"]
+    if job.data.known_columns and not manifest.has_future_rows:
+        origin = manifest.last_observed_step + 1 - job.window.max_prediction_length
+        words += ["--origin", manifest.grid.show(origin)]
+    return shlex.join(words)
+
+
+class _Training:
+    def __init__(self, job: Job, source: Source, folder: RunFolder, context: Command) -> None:
+        self.job, self.source, self.folder, self.context = job, source, folder, context
+        self.terminal: Terminal = context.terminal
+        self.cache = Cache.of(job, source)
+        self.summary = Summary.read(folder.summary)
+
+    def run(self) -> Manifest:
+        job, folder = self.job, self.folder
+        checkpoint = newest_checkpoint(folder.checkpoints, self.terminal.warn)
+        card = read_card(folder.model) if has_model(folder.model) else None
+        if earlier := (checkpoint.state if checkpoint else card):
+            require_same_settings(earlier.job, job, folder.root)
+        manifest = self.context.prepared(self.source)
+        if earlier:
+            require_same_data(earlier.data_fingerprint, earlier.data_description, manifest, folder.root)
+        agenda = Agenda.of(job, manifest)
+        if card and self._nothing_to_do(card, checkpoint, agenda):
+            why = (
+                "stopped early; raise validation.patience"
+                if self.summary.stopped_early
+                else "is finished; raise train.max_epochs or train.max_steps"
+            )
+            self.terminal.say(f"Nothing to do: the run {why} to train on.")
+        else:
+            self._train_and_record(manifest, agenda, checkpoint)
+        self.terminal.say(
+            f"The model is in {folder.model.shown()}, and for pytorch-forecasting in {folder.export.shown()}."
+        )
+        return manifest
+
+    def _nothing_to_do(self, card: ModelCard, checkpoint: Checkpoint | None, agenda: Agenda) -> bool:
+        if self.summary.status != "finished" or Job(**card.job).validation.keep != self.job.validation.keep:
+            return False
+        if checkpoint and checkpoint.state.progress.step == self.summary.steps:
+            return checkpoint.state.progress.is_finished(self.job, agenda)
+        return self.summary.stopped_early or self.summary.steps >= agenda.last_step
+
+    def _train_and_record(self, manifest: Manifest, agenda: Agenda, checkpoint: Checkpoint | None) -> None:
+        job, folder, summary = self.job, self.folder, self.summary
+        folder.job.write(yaml.safe_dump(stored_settings(job), sort_keys=False, allow_unicode=True).encode())
+        summary.status, summary.error, summary.stopped_early = "running", None, False
+        summary.data, summary.windows_per_epoch = manifest.report, agenda.plan.windows_per_epoch
+        summary.best_val_loss = checkpoint.state.progress.best_val_loss if checkpoint else None
+        records = Records(folder, self.context.spool, summary, agenda.plan)
+        records.write()
+        try:
+            if not (checkpoint and checkpoint.state.progress.is_finished(job, agenda)):
+                self._run_workers(manifest, agenda, records)
+            progress = self._save_model(manifest)
+        except KeyboardInterrupt:
+            step = self._conclude_unfinished(records, "interrupted", None)
+            saved = f"Step {step:,} is saved: run the same command to resume." if step else "No step was saved."
+            raise KeyboardInterrupt(saved) from None
+        except Exception as error:
+            self._conclude_unfinished(records, "failed", str(error))
+            raise
+        summary.stopped_early = progress.step < agenda.last_step
+        records.conclude("finished", progress)
+        self._say_outcome(progress)
+
+    def _conclude_unfinished(self, records: Records, status: Status, error: str | None) -> int:
+        checkpoint = newest_checkpoint(self.folder.checkpoints, self.terminal.warn)
+        progress = checkpoint.state.progress if checkpoint else Progress()
+        publish_audit(self.folder, progress.step)
+        records.conclude(status, progress, error)
+        return progress.step
+
+    def _run_workers(self, manifest: Manifest, agenda: Agenda, records: Records) -> None:
+        cluster = self.context.cluster
+        sizing = cluster.sizing(self.job)
+        # Imported only now: a refused or finished job should not wait for Ray and torch to load.
+        import ray
+
+        from raypipe.cluster.internals import spilled_bytes
+        from raypipe.training.board import start_board
+        from raypipe.windows.hold import hold_blocks
+
+        with ExitStack() as stack:
+            board = start_board()
+            stack.callback(ray.kill, board)
+            spilled_before = spilled_bytes()
+            blocks = hold_blocks(self.cache, manifest)
+
+            from raypipe.cluster.ray_train import BackgroundTrainer
+            from raypipe.training.supervisor import Supervisor
+            from raypipe.training.worker import Assignment, work
+
+            fresh = CheckpointState(
+                job=stored_settings(self.job),
+                data_fingerprint=manifest.fingerprint,
+                data_description=describe_data(manifest),
+                progress=Progress(),
+            )
+            assignment = Assignment(
+                self.job, self.folder, self.cache, manifest, self.source.id_types, blocks, sizing, fresh, board
+            )
+            scratch = self.folder.root / f"_{self.job.name}-{uuid.uuid4().hex[:8]}"  # names the run in Ray
+            stack.callback(scratch.remove)
+            trainer = BackgroundTrainer(partial(work, assignment), sizing, scratch, cluster.is_private)
+            try:
+                finished = Supervisor(trainer, board, agenda, sizing, records, self.terminal).run()
+            except RaypipeError as error:
+                raise type(error)(f"{error}\nRay's output is in {(self.folder.root / LOG).shown()}.") from None
+            if not finished:
+                raise KeyboardInterrupt
+            if spilled_before is not None and (spilled := spilled_bytes()) is not None:
+                self.summary.spilled_bytes += max(spilled - spilled_before, 0)
+
+    def _save_model(self, manifest: Manifest) -> Progress:
+        from raypipe.models.tft.export import checkpoint_bytes
+
+        checkpoint = newest_checkpoint(self.folder.checkpoints, self.terminal.warn)
+        if checkpoint is None or not checkpoint.state.progress.is_finished(self.job, Agenda.of(self.job, manifest)):
+            raise RaypipeError("The last checkpoint has gone missing. Run the same command to make it again.")
+        progress = checkpoint.state.progress
+        publish_audit(self.folder, progress.step)
+        keep_best = self.job.validation.keep == "best" and bool(checkpoint.best_weights)
+        card = ModelCard(
+            job=stored_settings(self.job),
+            grid=manifest.grid,
+            data_fingerprint=manifest.fingerprint,
+            data_description=describe_data(manifest),
+            weights_step=progress.best_step if keep_best else progress.step,
+        )
+        weights = checkpoint.best_weights if keep_best else checkpoint.weights
+        saved = SavedModel(card, self.cache.encoders(), read_parquet(self.cache.series_file), weights)
+        saved.save(self.folder.model)
+        self.folder.export.write(checkpoint_bytes(saved))
+        return progress
+
+    def _say_outcome(self, progress: Progress) -> None:
+        ending = "Stopped early" if self.summary.stopped_early else "Finished"
+        self.terminal.say(
+            f"{ending} after {progress.step:,} steps, at {self.summary.windows_per_second:,.0f} windows/s."
+        )
+        if progress.best_val_loss is not None:
+            kept = "those" if self.job.validation.keep == "best" else "the last"
+            self.terminal.say(
+                f"The best validation loss was {progress.best_val_loss:.4g}, at step {progress.best_step:,}. "
+                f"The model has {kept} weights."
+            )

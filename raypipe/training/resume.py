@@ -1,0 +1,74 @@
+"""Whether a job may continue the run that has its name."""
+
+from typing import Any
+
+from raypipe.data.cache import Manifest
+from raypipe.errors import InputError
+from raypipe.job import Job
+from raypipe.storage import Location, without_secrets
+
+# What changes neither the batches nor what a step does with them.
+_FREE = (
+    "name",
+    "storage",
+    "scale.",
+    "data.path",
+    "train.max_epochs",
+    "train.max_steps",
+    "train.checkpoint_every",
+    "validation.every",
+    "validation.patience",
+    "validation.keep",
+)
+
+
+def stored_settings(job: Job) -> dict[str, Any]:
+    """The job as a run keeps it: defaults filled in, paths absolute, and no keys from a URI."""
+
+    def portable(path: str) -> str:
+        return without_secrets(path) if "://" in path else Location.of(path).path
+
+    settings = job.model_dump(mode="json")
+    paths = [portable(path) for path in job.data.paths]
+    settings["data"]["path"] = paths[0] if isinstance(job.data.path, str) else paths
+    return settings | {"storage": portable(job.storage)}
+
+
+def describe_data(manifest: Manifest) -> str:
+    report = manifest.report
+    return f"{report.rows:,} rows in {report.series:,} series, fingerprint {manifest.fingerprint}"
+
+
+def _flattened(job: Job) -> dict[str, Any]:
+    flat = {}
+    for section, values in job.model_dump(mode="json").items():
+        flat |= (
+            {f"{section}.{key}": value for key, value in values.items()}
+            if isinstance(values, dict)
+            else {section: values}
+        )
+    return flat
+
+
+def _refusal(run: Location, what: str, changes: list[str]) -> InputError:
+    return InputError(
+        f"The run in {run.shown()} was trained with {what}:\n"
+        + "".join(f"  {change}\n" for change in changes)
+        + "Go back to what it had to resume it, or start a new run with name=ANOTHER."
+    )
+
+
+def require_same_settings(stored: dict[str, Any], job: Job, run: Location) -> None:
+    before = _flattened(Job(**stored))  # keys added since then take their defaults
+    changes = [
+        f"{key}: was {before[key]!r}, is now {value!r}"
+        for key, value in _flattened(job).items()
+        if value != before[key] and not key.startswith(_FREE)
+    ]
+    if changes:
+        raise _refusal(run, "other settings", changes)
+
+
+def require_same_data(fingerprint: str, description: str, manifest: Manifest, run: Location) -> None:
+    if fingerprint != manifest.fingerprint:
+        raise _refusal(run, "other data", [f"was: {description}", f"is now: {describe_data(manifest)}"])

@@ -1,0 +1,161 @@
+"""What happens around each step: seeding, the learning rate, validation, checkpoints and reports.
+
+Lightning sees one endless epoch. Epochs and validations follow the agenda, which can start at any step.
+"""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from raypipe.data.hashing import derive_seed
+from raypipe.data.packing import Arrays
+from raypipe.job import parse_duration
+from raypipe.models.tensors import as_arrays, as_tensors
+from raypipe.run_folder import RunFolder
+from raypipe.training.audit import Audit, publish_audit
+from raypipe.training.board import Link
+from raypipe.training.checkpoints import Checkpoint, cannot_save, save_checkpoint
+from raypipe.training.events import Saved, Stepped, Validating
+from raypipe.training.module import Forecaster, Wishes, diverged
+from raypipe.windows.stream import Feed
+
+
+class Steps(lightning.Callback):
+    """Also the Trainer's data loader. Having a length keeps Lightning from fetching a batch ahead."""
+
+    def __init__(
+        self, module: Forecaster, feed: Feed, link: Link, audit: Audit | None, start: Checkpoint, folder: RunFolder
+    ) -> None:
+        self.module, self.feed, self.link, self.audit, self.folder = module, feed, link, audit, folder
+        self.job, self.agenda, self.start = module.job, feed.agenda, start
+        self.progress = start.state.progress.model_copy()
+        self.best_weights = start.best_weights
+        self._batch: Arrays = {}
+        self._saved_at = time.monotonic()
+        self._step_began = self._waited_before = 0.0
+        self._orders_met = self._orders_seen = link.orders.checkpoints
+        module.own_wishes = self._wishes
+
+    def __len__(self) -> int:
+        return max(self.agenda.last_step - self.start.state.progress.step, 1)
+
+    def __iter__(self) -> "Steps":
+        return self
+
+    def __next__(self) -> Arrays:
+        if self.module.trainer.should_stop or self.finished:
+            raise StopIteration
+        self._step_began, self._waited_before = time.perf_counter(), self.feed.waited_s
+        first = not self._batch
+        self._batch = self.feed.next_batch()
+        if first:  # starting the stream is no part of the steady pace
+            self._step_began, self._waited_before = time.perf_counter(), self.feed.waited_s
+        return self._batch
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.is_finished(self.job, self.agenda)
+
+    def _wishes(self) -> Wishes:
+        every, orders = self.job.train.checkpoint_every, self.link.orders
+        if self.agenda.rank:
+            return Wishes(stop=orders.stop)
+        if isinstance(every, int):
+            due = (self.progress.step + 1) % every == 0
+        else:
+            due = time.monotonic() - self._saved_at >= parse_duration(every)
+        self._orders_seen = orders.checkpoints
+        return Wishes(due or self._orders_seen > self._orders_met, orders.stop)
+
+    def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        self._restore_optimizer(trainer)
+        if self.progress.owes_validation(self.agenda):
+            loss, stop = self._validate()
+            self.link.tell(replace(self._step_report(), val_loss=loss))
+            self._conclude(checkpoint=True, stop=stop)
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        seed = derive_seed("dropout", self.job.train.seed, self.progress.step, self.agenda.rank)
+        torch.default_generator.manual_seed(seed)
+        if self.module.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        for group in trainer.optimizers[0].param_groups:
+            group["lr"] = self.progress.learning_rate(self.job.train, self.agenda.last_step)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        self.progress.step += 1
+        report = replace(
+            self._step_report(),
+            train_loss=self.module.last_loss,
+            learning_rate=trainer.optimizers[0].param_groups[0]["lr"],
+            windows=self.agenda.plan.size(self.progress.step - 1),
+            seconds=time.perf_counter() - self._step_began,
+            waited_seconds=self.feed.waited_s - self._waited_before,
+        )
+        if self.audit:
+            self.audit.add(report.epoch, report.step, self._batch)
+        wishes = self.module.wishes
+        stop = wishes.stop
+        if self.progress.owes_validation(self.agenda) and not stop:
+            loss, stop = self._validate()
+            report = replace(report, val_loss=loss)
+        self.link.tell(report)
+        self._conclude(wishes.checkpoint, stop)
+
+    def _step_report(self) -> Stepped:
+        step = self.progress.step
+        return Stepped(time.time(), step, epoch=(step - 1) // self.agenda.plan.steps_per_epoch)
+
+    def _validate(self) -> tuple[float | None, bool]:
+        self.link.tell(Validating())
+        loss, broken_off = self.module.validation_loss(self.feed.validation_batches())
+        if broken_off:
+            return None, True
+        if self.progress.note_validation(loss, self.job.train) and self.agenda.rank == 0:
+            self.best_weights = as_arrays(self.module.network.state_dict())
+        return loss, False
+
+    def _conclude(self, checkpoint: bool, stop: bool) -> None:
+        self.module.trainer.should_stop = stop or self.finished
+        if checkpoint or self.module.trainer.should_stop:
+            try:
+                self._save()
+            except OSError as error:
+                raise cannot_save(self.folder.checkpoints, self.progress.step, error) from None
+
+    def _save(self) -> None:
+        if self.audit:
+            self.audit.flush()
+            dist.barrier()
+        if self.agenda.rank:
+            return
+        self.link.flush()  # so that the metrics hold every step that the checkpoint does
+        trainer, weights = self.module.trainer, as_arrays(self.module.network.state_dict())
+        if not all(np.isfinite(values).all() for values in weights.values()):
+            raise diverged("Some weights are not finite")
+        optimizer = {
+            f"{number}/{name}": value
+            for number, values in trainer.optimizers[0].state_dict()["state"].items()
+            for name, value in values.items()
+        }
+        changes = {"progress": self.progress, "precision": trainer.precision_plugin.state_dict()}
+        state = self.start.state.model_copy(update=changes)
+        save_checkpoint(Checkpoint(state, weights, self.best_weights, as_arrays(optimizer)), self.folder.checkpoints)
+        publish_audit(self.folder, self.progress.step)
+        self._saved_at, self._orders_met = time.monotonic(), self._orders_seen
+        self.link.tell(Saved(self.progress.step))
+
+    def _restore_optimizer(self, trainer: lightning.Trainer) -> None:
+        state: dict[int, dict[str, torch.Tensor]] = {}
+        for key, value in as_tensors(self.start.optimizer).items():
+            number, _, name = key.partition("/")
+            state.setdefault(int(number), {})[name] = value.clone()
+        optimizer = trainer.optimizers[0]
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        if self.start.state.precision:
+            trainer.precision_plugin.load_state_dict(self.start.state.precision)
