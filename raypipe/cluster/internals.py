@@ -11,7 +11,6 @@ from ray._private import internal_api, ray_constants
 from ray._private.accelerators import get_accelerator_manager_for_resource
 from ray._private.node import Node as RayNode
 from ray._private.utils import get_num_cpus
-from ray.experimental import internal_kv
 
 from raypipe.cluster.sizing import Node
 
@@ -59,7 +58,7 @@ def usable_nodes() -> dict[str, Node]:
 
 
 def autoscales() -> bool:
-    return bool(internal_kv._internal_kv_get(b"__autoscaling_config__"))
+    return bool(ray._private.state.state.get_max_resources_from_cluster_config())
 
 
 def spilled_bytes() -> int | None:

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import ray.train
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchConfig
 from ray.train.torch import config as torch_config
 from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2._internal.execution.controller import TrainController
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from raypipe.cluster.sizing import Sizing
 from raypipe.storage import Location
@@ -42,7 +43,8 @@ class _Backend(torch_config._TorchBackend):
         if ray.util.get_node_ip_address() not in ("127.0.0.1", "::1"):
             super().on_start(worker_group, backend_config)
             return
-        path = Path(ray._private.worker._global_node.get_session_dir_path()) / f"ranks-{uuid.uuid4().hex}"
+        node: Any = ray._private.worker._global_node
+        path = Path(node.get_session_dir_path()) / f"ranks-{uuid.uuid4().hex}"
         ranks = len(worker_group)
         ray.get(
             [
@@ -75,16 +77,16 @@ class BackgroundTrainer(TorchTrainer):
         super().__init__(
             loop,
             torch_config=_Config(backend="nccl" if sizing.use_gpu else "gloo"),
-            scaling_config=ray.train.ScalingConfig(
+            scaling_config=ScalingConfig(
                 num_workers=sizing.most if sizing.fewest == sizing.most else (sizing.fewest, sizing.most),
                 use_gpu=sizing.use_gpu,
                 resources_per_worker={"CPU": sizing.cpus} | ({"GPU": 1} if sizing.use_gpu else {}),
             ),
-            run_config=ray.train.RunConfig(
+            run_config=RunConfig(
                 name=folder.name,
                 storage_path=folder.parent.filesystem_path,
                 storage_filesystem=folder.filesystem,
-                failure_config=ray.train.FailureConfig(max_failures=-1),  # the caller decides when to give up
+                failure_config=FailureConfig(max_failures=-1),  # the caller decides when to give up
             ),
         )
         self._private = private
@@ -99,14 +101,12 @@ class BackgroundTrainer(TorchTrainer):
     def running(self) -> bool:
         return self._thread.is_alive()
 
-    def stop(self, grace_s: float) -> None:
-        """Give Ray Train `grace_s` to end by itself, and then end it."""
-        self._thread.join(grace_s)
+    def stop(self) -> None:
         if self._controller is None:
             return
         if self.running and not self._private:  # frees the placement group, which would outlive the controller
             with suppress(ray.exceptions.RayError):
-                ray.get(self._controller.abort.remote(), timeout=10)
+                ray.get(self._controller.abort.remote(), timeout=60)
         ray.kill(self._controller)
         self._thread.join(5)
 
@@ -117,8 +117,8 @@ class BackgroundTrainer(TorchTrainer):
             self.error = error
 
     def _create_default_callbacks(self) -> list[Any]:
-        # The cleaner needs Ray's API server, which a private cluster lacks.
-        needless = (DatasetsCallback, PlacementGroupCleanerCallback) if self._private else (DatasetsCallback,)
+        # `stop` does the cleaner's work. Without Ray's API server, the cleaner would block it.
+        needless = (DatasetsCallback, PlacementGroupCleanerCallback)
         kept = [each for each in super()._create_default_callbacks() if not isinstance(each, needless)]
         return [*kept, _NoDatasets()]
 
@@ -127,7 +127,7 @@ class BackgroundTrainer(TorchTrainer):
         users = {name: value for name, value in os.environ.items() if name.startswith("RAY_TRAIN_")}
         self._controller = ray.remote(
             num_cpus=0,
-            label_selector={ray._raylet.RAY_NODE_ID_KEY: ray.get_runtime_context().get_node_id()},
+            label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
             runtime_env={"env_vars": _CONTROLLER_DEFAULTS | users},
         )(TrainController).remote(**arguments)
         ray.get(self._controller.run.remote())

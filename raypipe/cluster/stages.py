@@ -1,17 +1,28 @@
 """Ray Data as an ordered parallel map, with one task an item."""
 
 import pickle
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray
 import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raypipe.errors import RaypipeError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_REST_S = 0.05
+
+
+class _RestWhileAhead(ExecutionCallback):
+    """Held back by a slower consumer, Ray Data's scheduling loop spins and takes half of that process's time."""
+
+    def on_execution_step(self, executor: Any) -> None:
+        if not executor._consumer_idling():
+            time.sleep(_REST_S)
 
 
 def one_block_each(name: str, rows: list[dict[str, Any]], prefetch_bytes: int | None = None) -> ray.data.Dataset:
@@ -23,6 +34,7 @@ def one_block_each(name: str, rows: list[dict[str, Any]], prefetch_bytes: int | 
     context.enable_progress_bars = False
     context.target_max_block_size = None  # a packed row must come out as it went in
     if prefetch_bytes:
+        context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, _RestWhileAhead]
         limits = context.execution_options.resource_limits
         context.execution_options.resource_limits = limits.copy(object_store_memory=prefetch_bytes)
     return dataset

@@ -31,7 +31,7 @@ def encode_panel(
     """The whole panel as one block that has a segment a series and lists no windows."""
 
     def matrix(names: list[str], size: int, dtype: type) -> np.ndarray:
-        columns = np.empty((size, len(names)), dtype)
+        columns: np.ndarray = np.empty((size, len(names)), dtype)
         for column, name in enumerate(names):
             if name in panel.labels:
                 columns[:, column] = encoders.codes(name, panel.labels[name])

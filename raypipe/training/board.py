@@ -4,7 +4,6 @@ import threading
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raypipe.training.events import Event, Orders
 
@@ -27,8 +26,8 @@ class Board:
 
 
 def start_board() -> Any:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options = {"num_cpus": 0, "scheduling_strategy": here, "max_restarts": -1, "max_task_retries": -1}
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    options: dict[str, Any] = {"num_cpus": 0, "label_selector": here, "max_restarts": -1, "max_task_retries": -1}
     return ray.remote(**options)(Board).remote()
 
 

@@ -40,7 +40,7 @@ def describe_data(manifest: Manifest) -> str:
 
 
 def _flattened(job: Job) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for section, values in job.model_dump(mode="json").items():
         flat |= (
             {f"{section}.{key}": value for key, value in values.items()}

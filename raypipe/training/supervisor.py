@@ -50,7 +50,7 @@ class Supervisor:
                 self._watch()
             finally:
                 self.terminal.end_progress()
-                self.trainer.stop(grace_s=0)
+                self.trainer.stop()
         return self._ended is not None and self._ended.finished
 
     def _on_signal(self, *_: Any) -> None:

@@ -93,11 +93,12 @@ def _clean(saved: SavedModel, frame: pd.DataFrame, keep_future: bool) -> Panel:
     wanted = {column for column, _ in column_roles(data)}
     if wanted <= set(frame):  # other columns may hold objects that Arrow refuses
         frame = frame[list(wanted)]
-    batch = pa.RecordBatch.from_pandas(frame, preserve_index=False)
-    check_schema(batch.schema, data, "The frame")
-    if not batch.num_rows:
+    given = pa.Table.from_pandas(frame, preserve_index=False)
+    check_schema(given.schema, data, "The frame")
+    if not given.num_rows:
         raise InputError("The frame has no rows. Give each series' history, and rows for its horizon.")
-    rows = group_rows(canonical_rows(batch, data, "The frame"), data, saved.card.grid)
+    table = pa.concat_tables(canonical_rows(part, data, "The frame") for part in given.to_batches() if len(part))
+    rows = group_rows(table.combine_chunks(), data, saved.card.grid)
     last_rows = np.ones_like(rows.observed) if keep_future else rows.observed
     horizon = saved.job.window.max_prediction_length if keep_future else 0
     return lay_out(rows, data, saved.card.grid, rows.last_step(last_rows) + 1 - horizon, horizon)

@@ -1,0 +1,136 @@
+"""The cluster that a command starts for itself."""
+
+import os
+import pty
+import re
+import signal
+import socketserver
+import tempfile
+import threading
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+import yaml
+
+from tests.helpers import job_settings, sales_frame, write_files
+from tests.processes import Started, alive, descendants, own_environment, summary_of, wait_for
+
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+@pytest.fixture
+def proxy():
+    """Records the first line of each request, and forwards nothing."""
+
+    class Recorder(socketserver.StreamRequestHandler):
+        def handle(self):
+            server.requests.append(self.rfile.readline().decode().strip())
+            self.wfile.write(b"HTTP/1.1 403 Forbidden\r\n\r\n")
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Recorder) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with suppress(OSError):  # proves that it records
+            urllib.request.urlopen(f"{server.url}/probe")
+        assert server.requests.pop() == "GET /probe HTTP/1.1"
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def short_temp():
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="t") as folder:
+        yield Path(folder)
+
+
+def addresses_in_use(processes):
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            for connection in process.net_connections("inet"):
+                found |= {(end.ip, process.name()) for end in (connection.laddr, connection.raddr) if end}
+    return found
+
+
+def test_the_demo_stays_on_the_machine_talks_calmly_and_leaves_nothing_running(tmp_path, proxy, short_temp):
+    (tmp_path / "home").mkdir()  # a home without the file that would keep Ray from asking for cloud metadata
+    proxies = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy.url)
+    proxies |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost")
+    environment = own_environment(HOME=str(tmp_path / "home"), TMPDIR=str(short_temp), **proxies)
+    for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "GLOO_SOCKET_IFNAME"):
+        environment.pop(name, None)
+    processes, addresses = set(), set()
+    with Started(["demo"], cwd=tmp_path, env=environment) as demo:
+        while demo.poll() is None:
+            processes |= descendants(demo)
+            addresses |= addresses_in_use(alive(processes))
+            time.sleep(1)
+        output = demo.stdout.read()
+    assert demo.returncode == 0, output
+    assert proxy.requests == []
+    assert addresses and not {each for each in addresses if each[0] not in LOOPBACK}
+    assert len(processes) > 5 and not alive(processes)
+    assert not list(short_temp.glob("rp*"))
+
+    assert len(output.splitlines()) < 45 and not re.search(r"\x1b|pid=|INFO|Warning", output)
+    assert re.search(r"^step \d+/200  loss .* windows/s ", output, re.MULTILINE)
+    assert "The model is in raypipe-demo/runs/retail/model" in output and "Next: " in output
+    assert "Started training worker group" in (tmp_path / "raypipe-demo/runs/retail/ray.log").read_text()
+    forecasts, history = (pd.read_parquet(tmp_path / "raypipe-demo" / name) for name in ("forecasts", "data"))
+    joined = forecasts.merge(history, on=["store", "product", "date"], validate="one_to_one")
+    assert len(joined) == 120 * 14
+    lift = joined.groupby("promotion").prediction.mean()
+    assert 1.5 < lift[True] / lift[False] < 2.1  # the data has 1.8
+
+
+def endless_job(tmp_path):
+    settings = job_settings(
+        tmp_path, write_files(sales_frame(), tmp_path / "data"), train={"max_epochs": 10**4, "audit": True}
+    )
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(settings))
+    return tmp_path / "job.yaml", tmp_path / "runs/test"
+
+
+def test_on_a_terminal_there_is_a_bar_and_ctrl_c_saves_and_cleans_up(tmp_path):
+    job_file, run = endless_job(tmp_path)
+    screen, terminal = pty.openpty()
+    shown = bytearray()
+
+    def watch():
+        with suppress(OSError):
+            while chunk := os.read(screen, 4096):
+                shown.extend(chunk)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    environment = own_environment(TERM="xterm", COLUMNS="100")
+    with Started(["train", job_file], stdout=terminal, stderr=terminal, env=environment) as training:
+        os.close(terminal)
+        wait_for(lambda: summary_of(run)["steps"] > 5 and b" left" in shown, "a progress bar")
+        processes = descendants(training)
+        with Started(["train", job_file]) as second:
+            assert f"Another job (process {training.pid} " in second.communicate(timeout=60)[0]
+        assert second.returncode == 2
+        os.killpg(training.pid, signal.SIGINT)
+        assert training.wait(60) == 1
+    watcher.join(10)
+    summary = summary_of(run)
+    assert not alive(processes)
+    assert re.search(r"━.*step \d+/\S+  loss \S+ .*windows/s", shown.decode())
+    assert f"Step {summary['steps']:,} is saved" in shown.decode() and b"Traceback" not in shown
+    assert (summary["status"], summary["steps_redone"]) == ("interrupted", 0)
+    assert len(pd.read_parquet(run / "audit")) == summary["windows_seen"] > 0
+
+
+def test_ctrl_c_while_the_cluster_starts_leaves_nothing_running(tmp_path):
+    with Started(["train", endless_job(tmp_path)[0]]) as training:
+        processes = wait_for(lambda: len(found := descendants(training)) >= 2 and found, "Ray to start")
+        os.killpg(training.pid, signal.SIGINT)
+        output = training.communicate(timeout=60)[0]
+    assert training.returncode == 1 and "Interrupted" in output and "Traceback" not in output
+    assert not alive(processes)
