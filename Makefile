@@ -1,8 +1,11 @@
 PYTHON ?= python3
+NODES ?= 2
+JOB ?= jobs/elastic.yaml
+SEED ?= 0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all chaos lint cluster-up submit cluster-down
 
 install: $(INSTALLED)
 
@@ -15,12 +18,25 @@ demo: install
 	$(BIN)/raypipe demo
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not chaos'
 
 test-all: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not chaos'
+
+chaos: install
+	CHAOS_SEED=$(SEED) $(BIN)/pytest -m chaos --capture=no
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+cluster-up: install
+	$(BIN)/raypipe cluster up --nodes $(NODES)
+
+submit: install
+	$(BIN)/raypipe demo --data-only
+	$(BIN)/ray job submit --address http://127.0.0.1:8265 -- raypipe train $(JOB)
+
+cluster-down: install
+	$(BIN)/raypipe cluster down

@@ -9,7 +9,7 @@ from raypipe.data.cache import cache_root
 from raypipe.data.prepare import check_source
 from raypipe.data.timegrid import TimeValue
 from raypipe.job import Job
-from raypipe.retail_demo import run_demo
+from raypipe.retail_demo import DEMO_FOLDER, run_demo
 from raypipe.run import Forecasts, PathLike, Run
 from raypipe.run_folder import RunFolder
 from raypipe.training.driver import next_command, trained
@@ -29,6 +29,7 @@ def prepare(job: JobLike, address: str | None = None) -> dict[str, Any]:
     source = check_source(job)
     require_writable(cache_root(job), "storage")
     with command(job, address, cache_root(job)) as context:
+        context.needs(source, cache_root(job), "storage")
         return context.prepared(source).report.model_dump()
 
 
@@ -56,6 +57,6 @@ def export(run: PathLike) -> str:
     return Run(run).export()
 
 
-def demo(folder: PathLike = "raypipe-demo", address: str | None = None) -> Run:
+def demo(folder: PathLike = DEMO_FOLDER, address: str | None = None) -> Run:
     """Generate retail data in `folder`, train a TFT on it and forecast."""
     return run_demo(Path(folder), address)

@@ -1,21 +1,41 @@
 """The `raypipe` command."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
 import raypipe
+from raypipe import cli_cluster
+
+
+class _Explaining(typer.core.TyperGroup):
+    """Turns the failures that raypipe explains into a message and an exit status."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except raypipe.RaypipeError as error:
+            from raypipe.terminal import printable
+
+            print(f"Error: {printable(str(error))}", file=sys.stderr)
+            raise typer.Exit(2 if isinstance(error, raypipe.InputError) else 1) from None
+        except KeyboardInterrupt as interruption:
+            print(f"Interrupted. {interruption}".strip(), file=sys.stderr)
+            raise typer.Exit(1) from None
+
 
 app = typer.Typer(
+    cls=_Explaining,
     help="Train forecasting models on parquet data larger than memory, on Ray.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(cli_cluster.app, name="cluster")
 
 JobFile = Annotated[str, typer.Argument(metavar="JOB.yaml", help="The job file.")]
 Overrides = Annotated[
@@ -27,42 +47,31 @@ Address = Annotated[
 ]
 
 
-@contextmanager
-def _explained() -> Iterator[None]:
-    from raypipe.terminal import printable
-
-    try:
-        yield
-    except raypipe.RaypipeError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, raypipe.InputError) else 1) from None
-    except KeyboardInterrupt as interruption:
-        print(f"Interrupted. {interruption}".strip(), file=sys.stderr)
-        raise typer.Exit(1) from None
-
-
 @app.command()
 def demo(
     folder: Annotated[str, typer.Argument(help="Where to put the data, the run and the forecasts.")] = "raypipe-demo",
+    data_only: Annotated[bool, typer.Option("--data-only", help="Write the data and the job, and stop.")] = False,
     address: Address = None,
 ) -> None:
     """Generate retail data, train a TFT and forecast."""
-    with _explained():
+    if data_only:
+        from raypipe.retail_demo import write_demo
+
+        write_demo(Path(folder))
+    else:
         raypipe.demo(folder, address)
 
 
 @app.command()
 def prepare(job: JobFile, overrides: Overrides = None, address: Address = None) -> None:
     """Read, check and cache the data. Training does this when needed."""
-    with _explained():
-        raypipe.prepare(raypipe.Job.load(job, overrides or []), address)
+    raypipe.prepare(raypipe.Job.load(job, overrides or []), address)
 
 
 @app.command()
 def train(job: JobFile, overrides: Overrides = None, address: Address = None) -> None:
     """Train, or resume the run of that name."""
-    with _explained():
-        raypipe.train(raypipe.Job.load(job, overrides or []), address)
+    raypipe.train(raypipe.Job.load(job, overrides or []), address)
 
 
 @app.command()
@@ -79,15 +88,13 @@ def predict(
     address: Address = None,
 ) -> None:
     """Write one forecast a series, as parquet."""
-    with _explained():
-        raypipe.predict(run, out, data, origin, address)
+    raypipe.predict(run, out, data, origin, address)
 
 
 @app.command()
 def export(run: RunPath) -> None:
     """Write model.ckpt for the installed pytorch-forecasting."""
-    with _explained():
-        print(f"Wrote {raypipe.export(run)}.")
+    print(f"Wrote {raypipe.export(run)}.")
 
 
 def main() -> None:

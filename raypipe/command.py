@@ -27,12 +27,36 @@ class Command:
     def __init__(self, job: Job, address: str | None, spool: Spool, terminal: Terminal, stack: ExitStack) -> None:
         self.job, self.spool, self.terminal = job, spool, terminal
         self._address, self._stack = address, stack
+        self._needs: tuple[Source, Location, str, bool] | None = None
+
+    def needs(self, source: Source, folder: Location, setting: str, workers: bool = False) -> None:
+        """What to check once a cluster is joined: that its nodes reach the data and the folder, and fit the workers."""
+        self._needs = source, folder, setting, workers
 
     @cached_property
     def cluster(self) -> "Cluster":
         from raypipe.cluster.connect import connected
 
-        return self._stack.enter_context(connected(self.job, self._address))
+        cluster = self._stack.enter_context(connected(self.job, self._address))
+        if self._needs and not cluster.is_private:
+            self._check(cluster, *self._needs)
+        return cluster
+
+    def _check(self, cluster: "Cluster", source: Source, folder: Location, setting: str, workers: bool) -> None:
+        from raypipe.cluster import survey
+
+        if workers:
+            cluster.sizing(self.job)
+        survey.require_shared(folder, setting)
+        file = source.files[0].location
+        survey.require_reachable(file, str(file), "Put the data on a shared file system or object storage.")
+        if "/runtime_resources/working_dir_files/" in folder.path:
+            self.terminal.warn(
+                f"{folder} lies in the copy that --working-dir made, which Ray may delete after the job. "
+                f"To keep the results, set {setting} to an absolute path or a URI."
+            )
+        if cluster.lacks_cpus():
+            self.terminal.say("Waiting for a node with a CPU.")
 
     def run_stage(
         self, name: str, work: Callable[[Item], Result], items: Sequence[Item], gpus: int = 0

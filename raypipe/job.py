@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -215,7 +216,7 @@ class ModelSettings(Section):
 
 def parse_duration(text: str) -> float:
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)", text)) or not float(match[1]):
-        raise ValueError(f"{text!r} is neither a number of steps nor a duration such as 60s, 5m or 1h.")
+        raise ValueError(f"{text!r} is not a duration such as 60s, 5m or 1h.")
     return float(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
 
 
@@ -259,11 +260,19 @@ class TrainSettings(Section):
         return value
 
 
+def parse_store_size(size: int | str) -> int:
+    with suppress(ValidationError):
+        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= SMALLEST_OBJECT_STORE:
+            return count
+    raise ValueError(f"{size!r} is not a size of at least 80MB, such as 500MB or 4GB.")
+
+
 class ScaleSettings(Section):
     workers: Literal["auto"] | Count | tuple[Count, Count] = "auto"
     cpus_per_worker: Literal["auto"] | Count = "auto"
     use_gpu: Literal["auto"] | bool = "auto"
     object_store_memory: Count | Text = "auto"
+    max_wait: Text = "10m"
 
     @field_validator("workers")
     @classmethod
@@ -275,18 +284,19 @@ class ScaleSettings(Section):
     @field_validator("object_store_memory")
     @classmethod
     def _check_size(cls, value: int | str) -> int | str:
-        try:
-            fits = value == "auto" or TypeAdapter(ByteSize).validate_python(value) >= SMALLEST_OBJECT_STORE
-        except ValidationError:
-            fits = False
-        if not fits:
-            raise ValueError(f"{value!r} is not auto or a size of at least 80MB, such as 500MB or 4GB.")
+        if value != "auto":
+            parse_store_size(value)
+        return value
+
+    @field_validator("max_wait")
+    @classmethod
+    def _check_duration(cls, value: str) -> str:
+        parse_duration(value)
         return value
 
     @property
     def object_store_bytes(self) -> int | None:
-        size = self.object_store_memory
-        return None if size == "auto" else int(TypeAdapter(ByteSize).validate_python(size))
+        return None if self.object_store_memory == "auto" else parse_store_size(self.object_store_memory)
 
 
 class Job(Section):

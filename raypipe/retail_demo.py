@@ -16,10 +16,12 @@ from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 from raypipe.training.driver import trained
 
+DEMO_FOLDER = "raypipe-demo"
 _MARK = "# Written by `raypipe demo`.\n"
 
 
-def run_demo(folder: Path, address: str | None) -> Run:
+def write_demo(folder: Path) -> Path:
+    """Write the data and the job, unless they are there, and return the job file."""
     job_file = folder / "job.yaml"
     require_writable(Location.of(folder), "the folder")
     is_ours = job_file.read_text().startswith(_MARK) if job_file.exists() else not any(folder.iterdir())
@@ -33,6 +35,11 @@ def run_demo(folder: Path, address: str | None) -> Run:
         write_retail_data(folder / "_data")
         (folder / "_data").rename(folder / "data")
     print(f"Made-up retail sales are in {folder / 'data'}, and the job is {job_file}.")
+    return job_file
+
+
+def run_demo(folder: Path, address: str | None) -> Run:
+    job_file = write_demo(folder)
     job = Job.load(job_file)
     run = RunFolder.of(job)
     with trained(job, address) as (context, _):

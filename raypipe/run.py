@@ -89,6 +89,7 @@ class Run:
         # The machine that forecasts need not be like the one that trained.
         scale = ScaleSettings(workers=1, use_gpu=False, object_store_memory=request.job.scale.object_store_memory)
         with command(request.job.model_copy(update={"scale": scale}), address, self._folder.root) as context:
+            context.needs(request.source, folder, "--out")
             return forecast(request, context)
 
     def export(self) -> str:

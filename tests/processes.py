@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -52,12 +53,19 @@ def kill(processes):
             process.kill()
 
 
+def _heed_ctrl_c():
+    """A test run that was started in the background would pass on that SIGINT is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Started(subprocess.Popen):
     """A command in a process group of its own, as a shell starts it. Nothing of it outlives the block."""
 
     def __init__(self, arguments, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": own_environment()} | options
-        super().__init__([*RAYPIPE, *map(str, arguments)], start_new_session=True, text=True, **options)
+        super().__init__(
+            [*RAYPIPE, *map(str, arguments)], start_new_session=True, text=True, preexec_fn=_heed_ctrl_c, **options
+        )
 
     def __exit__(self, *details):
         if self.poll() is None:

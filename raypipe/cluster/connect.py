@@ -3,23 +3,25 @@
 import os
 import shutil
 import signal
-import tempfile
+import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from types import FrameType
 from unittest import mock
 
 import psutil
 import ray
 
-from raypipe.cluster import internals
+from raypipe.cluster import internals, survey
+from raypipe.cluster.local_state import LocalCluster
+from raypipe.cluster.machine import LOOPBACK_ENVIRONMENT, make_ray_temp_dir
 from raypipe.cluster.sizing import Sizing, size_joined, size_private
-from raypipe.errors import RaypipeError
+from raypipe.errors import InputError, RaypipeError
 from raypipe.job import Job
 
-_LONGEST_TEMP_ROOT = 20  # Ray's sockets lie 80 characters deeper, and their paths end at 103 on macOS
 _BYTES_A_TASK = 1_000_000_000
 
 
@@ -47,9 +49,20 @@ class Cluster:
     def has_gpus(self) -> bool:
         return any(node.gpus for node in internals.usable_nodes().values())
 
+    def lacks_cpus(self) -> bool:
+        """Raises where none will come."""
+        lacking = not any(node.cpus for node in internals.usable_nodes().values())
+        if lacking and not self.can_grow:
+            raise InputError("The cluster has no node with a CPU, and does not autoscale. Add a node.")
+        return lacking
+
+    @cached_property
+    def can_grow(self) -> bool:
+        return not self.is_private and survey.autoscales()
+
     def sizing(self, job: Job) -> Sizing:
         nodes = list(internals.usable_nodes().values())
-        return self.private_sizing or size_joined(job, nodes, internals.autoscales())
+        return self.private_sizing or size_joined(job, nodes, self.can_grow)
 
 
 @contextmanager
@@ -75,9 +88,15 @@ def _joined(address: str) -> Iterator[None]:
             f"raypipe runs on the cluster, not through {address}. Use `ray job submit -- raypipe ...`, "
             "or on one of its nodes give the head's address, such as 127.0.0.1:6379."
         )
+    local = LocalCluster.load()
+    is_local = local is not None and address.replace("localhost", "127.0.0.1") == local.address
+    host, _, port = address.rpartition(":")
     try:
-        ray.init(address=address)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        if port.isdigit():  # Ray would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        with internals.on_loopback() if is_local else nullcontext():
+            ray.init(address=address)
+    except (OSError, OverflowError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise RaypipeError(
             f"Cannot join the Ray cluster at {address}: {error}\n"
             "Check the address, or give none (and unset RAY_ADDRESS) to run on this machine."
@@ -94,11 +113,10 @@ def _private(job: Job) -> Iterator[Sizing]:
     sizing = size_private(job, machine, memory)
     # Logical CPUs: one more than the trainers hold, and no more tasks at once than fit in memory.
     cpus = max(sizing.most * sizing.cpus + 1, min(machine.cpus, memory // 2 // _BYTES_A_TASK))
-    root = tempfile.gettempdir()
-    folder = tempfile.mkdtemp(prefix="rp", dir=root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp")
+    folder = make_ray_temp_dir()
     earlier = set(psutil.Process().children())
     daemons: set[psutil.Process] = set()
-    with mock.patch.dict(os.environ, internals.LOOPBACK_ENVIRONMENT):
+    with mock.patch.dict(os.environ, LOOPBACK_ENVIRONMENT):
         try:
             with internals.head_on_loopback():
                 ray.init(

@@ -1,8 +1,9 @@
 """What raypipe needs from Ray and Ray has no public interface for."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from unittest import mock
 
 import ray
@@ -11,13 +12,10 @@ from ray._private import internal_api, ray_constants
 from ray._private.accelerators import get_accelerator_manager_for_resource
 from ray._private.node import Node as RayNode
 from ray._private.utils import get_num_cpus
+from ray._raylet import GcsClient
+from ray.core.generated import autoscaler_pb2
 
 from raypipe.cluster.sizing import Node
-
-LOOPBACK_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
 
 
 def this_machine() -> tuple[Node, int]:
@@ -32,14 +30,19 @@ def this_machine() -> tuple[Node, int]:
     return Node(max(1, int(cpus)), gpus), get_system_memory()
 
 
+def on_loopback() -> AbstractContextManager[object]:
+    """Keeps Ray from turning 127.0.0.1 into the machine's outer address. It read its environment on import."""
+    return mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
+
+
 @contextmanager
 def head_on_loopback() -> Iterator[None]:
     """Within this, `ray.init` starts a cluster that contacts nothing outside the machine.
 
     Ray's API server asks the cloud metadata addresses where it runs, even with the dashboard and usage
-    statistics off, so it is not started. Ray read its constants on import, which may lie in the past.
+    statistics off, so it is not started.
     """
-    with mock.patch.object(RayNode, "start_api_server"), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    with mock.patch.object(RayNode, "start_api_server"), on_loopback():
         yield
 
 
@@ -47,24 +50,50 @@ def draining_node_ids() -> set[str]:
     return set(ray._private.state.state.get_draining_nodes() or {})
 
 
+def _node(resources: dict[str, float]) -> Node:
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
 def usable_nodes() -> dict[str, Node]:
     """The nodes that are alive and not being drained, by id."""
     draining = draining_node_ids()
     return {
-        node["NodeID"]: Node(int(node["Resources"].get("CPU", 0)), int(node["Resources"].get("GPU", 0)))
+        node["NodeID"]: _node(node["Resources"])
         for node in ray.nodes()
         if node["Alive"] and node["NodeID"] not in draining
     }
 
 
-def autoscales() -> bool:
-    return bool(ray._private.state.state.get_max_resources_from_cluster_config())
+def free_room() -> dict[str, Node]:
+    """What is not in use on each usable node."""
+    free = ray._private.state.available_resources_per_node()
+    return {node_id: _node(free.get(node_id, {})) for node_id in usable_nodes()}
+
+
+def job_holds_placement_group() -> bool:
+    """As it does from when Ray Train has found room for the workers, some seconds before they report."""
+    job = ray.get_runtime_context().get_job_id()
+    groups = ray.util.placement_group_table()
+    return any(group["state"] == "CREATED" and group_id.endswith(job) for group_id, group in groups.items())
+
+
+def drain(address: str, node_id: str, notice_s: int) -> None:
+    """Give a local node notice, and wait until no placement group is left on it or the notice has run out."""
+    deadline = time.time() + notice_s
+    with mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="error"), on_loopback():
+        reason = autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION
+        GcsClient(address=address).drain_node(node_id, reason, b"raypipe cluster remove", int(deadline * 1000))
+        state = internal_api.get_state_from_address(address)
+        while time.time() < deadline:
+            time.sleep(0.5)
+            if not any("_group_" in name for name in state.total_resources_per_node().get(node_id, {})):
+                return
 
 
 def spilled_bytes() -> int | None:
     """What the whole cluster has spilled since it started, or None if a node does not answer."""
     try:
-        state = internal_api.get_state_from_address(ray.get_runtime_context().gcs_address)
-        return int(internal_api.get_memory_info_reply(state, timeout_seconds=3).store_stats.spilled_bytes_total)
+        reply = internal_api.get_memory_info_reply(ray._private.state.state, timeout_seconds=3)
+        return int(reply.store_stats.spilled_bytes_total)
     except Exception:  # gRPC and Ray raise many kinds, and a statistic must not fail a run
         return None

@@ -17,17 +17,22 @@ from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2._internal.execution.controller import TrainController
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
+from raypipe.cluster.elastic import FreeRoomPolicy, ReportAndRetry
 from raypipe.cluster.sizing import Sizing
 from raypipe.storage import Location
 
 _CONTROLLER_DEFAULTS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S": "60",  # a frozen worker; Ray's default is 10 minutes
+    # Only placement is timed, not the workers' start, and only room that is already free is asked for.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # raypipe's driver watches for drains itself
     "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
 }
+_COLLECTIVE_TIMEOUT_S = 600
 
 
 def _join_through_file(path: str, backend: str, rank: int, ranks: int, timeout_s: int) -> None:
@@ -55,6 +60,9 @@ class _Backend(torch_config._TorchBackend):
             ]
         )
 
+    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
+        """The workers are killed next. Closing their process group first could wait 30 s for a lost peer."""
+
 
 @dataclass
 class _Config(TorchConfig):
@@ -73,10 +81,17 @@ class _NoDatasets(WorkerGroupCallback):
 class BackgroundTrainer(TorchTrainer):
     """Leaves the main thread, and so the signals, to the caller."""
 
-    def __init__(self, loop: Callable[[], None], sizing: Sizing, folder: Location, private: bool) -> None:
+    def __init__(
+        self,
+        loop: Callable[[], None],
+        report_loss: Callable[[str], None],
+        sizing: Sizing,
+        folder: Location,
+        private: bool,
+    ) -> None:
         super().__init__(
             loop,
-            torch_config=_Config(backend="nccl" if sizing.use_gpu else "gloo"),
+            torch_config=_Config(backend="nccl" if sizing.use_gpu else "gloo", timeout_s=_COLLECTIVE_TIMEOUT_S),
             scaling_config=ScalingConfig(
                 num_workers=sizing.most if sizing.fewest == sizing.most else (sizing.fewest, sizing.most),
                 use_gpu=sizing.use_gpu,
@@ -86,10 +101,13 @@ class BackgroundTrainer(TorchTrainer):
                 name=folder.name,
                 storage_path=folder.parent.filesystem_path,
                 storage_filesystem=folder.filesystem,
-                failure_config=FailureConfig(max_failures=-1),  # the caller decides when to give up
             ),
         )
         self._private = private
+        self._policies = {
+            "scaling_policy": FreeRoomPolicy(self.scaling_config, sizing),
+            "failure_policy": ReportAndRetry(self.run_config.failure_config, report_loss),
+        }
         self._controller: Any = None
         self._thread = threading.Thread(target=self._fit_and_note, daemon=True)
         self.error: BaseException | None = None
@@ -123,12 +141,12 @@ class BackgroundTrainer(TorchTrainer):
         return [*kept, _NoDatasets()]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
-        """As Ray's own, but it keeps the controller's handle for `stop` and sets its environment."""
+        """As Ray's own, but it keeps the controller's handle for `stop` and sets its policies."""
         users = {name: value for name, value in os.environ.items() if name.startswith("RAY_TRAIN_")}
         self._controller = ray.remote(
             num_cpus=0,
             label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
             runtime_env={"env_vars": _CONTROLLER_DEFAULTS | users},
-        )(TrainController).remote(**arguments)
+        )(TrainController).remote(**arguments | self._policies)
         ray.get(self._controller.run.remote())
         return ray.get(self._controller.get_result.remote())

@@ -1,5 +1,6 @@
 """How many workers to run, and with what, given the job and the cluster's nodes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from raypipe.errors import InputError
@@ -27,7 +28,7 @@ class Sizing:
         by_cpus = node.cpus // self.cpus
         return min(by_cpus, node.gpus) if self.use_gpu else by_cpus
 
-    def capacity(self, nodes: list[Node]) -> int:
+    def capacity(self, nodes: Iterable[Node]) -> int:
         return sum(map(self.workers_on, nodes))
 
     @property

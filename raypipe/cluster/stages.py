@@ -15,6 +15,7 @@ from raypipe.errors import RaypipeError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _REST_S = 0.05
+_STALLED_STREAM_S = 300  # then the stream fails, and the workers start anew
 
 
 class _RestWhileAhead(ExecutionCallback):
@@ -34,6 +35,7 @@ def one_block_each(name: str, rows: list[dict[str, Any]], prefetch_bytes: int | 
     context.enable_progress_bars = False
     context.target_max_block_size = None  # a packed row must come out as it went in
     if prefetch_bytes:
+        context.execution_no_progress_timeout_s = _STALLED_STREAM_S
         context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, _RestWhileAhead]
         limits = context.execution_options.resource_limits
         context.execution_options.resource_limits = limits.copy(object_store_memory=prefetch_bytes)

@@ -3,9 +3,11 @@
 import threading
 from typing import Any
 
+import psutil
 import ray
 
-from raypipe.training.events import Event, Orders
+from raypipe.training.events import Event, Lost, Orders
+from raypipe.training.gauges import Gauges
 
 _RANK_ZERO_INTERVAL_S = 0.2
 _OTHER_RANKS_INTERVAL_S = 1.0
@@ -31,17 +33,27 @@ def start_board() -> Any:
     return ray.remote(**options)(Board).remote()
 
 
+def report_loss(board: Any, reason: str) -> None:
+    ray.get(board.post.remote([Lost(reason)]))
+
+
 class Link:
     """A worker's end. A thread does the talking, so that a step never waits for it."""
 
-    def __init__(self, board: Any, rank: int) -> None:
+    def __init__(self, board: Any, rank: int, run: str) -> None:
+        self._gauges = Gauges(run=run, rank=str(rank))
         self._board, self._rank = board, rank
         self._events: list[Event] = []
         self._sending = threading.Lock()
         self._closed = threading.Event()
         self.orders = Orders()
+        self.group: str | None = None
         self.flush()
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
+
+    @property
+    def told_to_leave(self) -> bool:
+        return self.orders.stop or self.orders.dismissed == self.group
 
     def tell(self, event: Event, any_rank: bool = False) -> None:
         """What all ranks know, only rank 0 reports."""
@@ -60,4 +72,5 @@ class Link:
 
     def _keep_in_touch(self) -> None:
         while not self._closed.wait(_OTHER_RANKS_INTERVAL_S if self._rank else _RANK_ZERO_INTERVAL_S):
+            self._gauges.set(worker_memory_bytes=psutil.Process().memory_info().rss)
             self.flush()

@@ -13,9 +13,10 @@ from raypipe.data.cache import Cache, Manifest, read_parquet
 from raypipe.data.prepare import check_source
 from raypipe.data.source import Source
 from raypipe.errors import RaypipeError
-from raypipe.job import Job
+from raypipe.job import Job, parse_duration
 from raypipe.models.saved import ModelCard, SavedModel, has_model, read_card
 from raypipe.run_folder import LOG, RunFolder
+from raypipe.storage import Location
 from raypipe.terminal import Terminal
 from raypipe.training.audit import publish_audit
 from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_checkpoint
@@ -32,6 +33,7 @@ def trained(job: Job, address: str | None) -> Iterator[tuple[Command, Manifest]]
     source, folder = check_source(job), RunFolder.of(job)
     require_writable(folder.root, "storage")
     with leased(folder.root), command(job, address, folder.root) as context:
+        context.needs(source, Location.of(job.storage), "storage", workers=True)
         yield context, _Training(job, source, folder, context).run()
 
 
@@ -85,7 +87,7 @@ class _Training:
     def _train_and_record(self, manifest: Manifest, agenda: Agenda, checkpoint: Checkpoint | None) -> None:
         job, folder, summary = self.job, self.folder, self.summary
         folder.job.write(yaml.safe_dump(stored_settings(job), sort_keys=False, allow_unicode=True).encode())
-        summary.status, summary.error, summary.stopped_early = "running", None, False
+        summary.status, summary.activity, summary.error, summary.stopped_early = "running", "starting", None, False
         summary.data, summary.windows_per_epoch = manifest.report, agenda.plan.windows_per_epoch
         summary.best_val_loss = checkpoint.state.progress.best_val_loss if checkpoint else None
         records = Records(folder, self.context.spool, summary, agenda.plan)
@@ -119,7 +121,7 @@ class _Training:
         import ray
 
         from raypipe.cluster.internals import spilled_bytes
-        from raypipe.training.board import start_board
+        from raypipe.training.board import report_loss, start_board
         from raypipe.windows.hold import hold_blocks
 
         with ExitStack() as stack:
@@ -129,6 +131,7 @@ class _Training:
             blocks = hold_blocks(self.cache, manifest)
 
             from raypipe.cluster.ray_train import BackgroundTrainer
+            from raypipe.training.fleet import Fleet
             from raypipe.training.supervisor import Supervisor
             from raypipe.training.worker import Assignment, work
 
@@ -139,13 +142,25 @@ class _Training:
                 progress=Progress(),
             )
             assignment = Assignment(
-                self.job, self.folder, self.cache, manifest, self.source.id_types, blocks, sizing, fresh, board
+                self.job,
+                self.folder,
+                self.cache,
+                manifest,
+                self.source.id_types,
+                blocks,
+                sizing,
+                cluster.can_grow,
+                fresh,
+                board,
             )
             scratch = self.folder.root / f"_{self.job.name}-{uuid.uuid4().hex[:8]}"  # names the run in Ray
             stack.callback(scratch.remove)
-            trainer = BackgroundTrainer(partial(work, assignment), sizing, scratch, cluster.is_private)
+            trainer = BackgroundTrainer(
+                partial(work, assignment), partial(report_loss, board), sizing, scratch, cluster.is_private
+            )
+            fleet = Fleet(sizing, cluster.can_grow, parse_duration(self.job.scale.max_wait))
             try:
-                finished = Supervisor(trainer, board, agenda, sizing, records, self.terminal).run()
+                finished = Supervisor(trainer, board, agenda, fleet, records, self.terminal).run()
             except RaypipeError as error:
                 raise type(error)(f"{error}\nRay's output is in {(self.folder.root / LOG).shown()}.") from None
             if not finished:

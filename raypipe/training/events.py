@@ -6,8 +6,15 @@ from raypipe.errors import RaypipeError
 
 
 @dataclass(frozen=True)
+class Worker:
+    node: str
+    pid: int
+
+
+@dataclass(frozen=True)
 class Started:
-    workers: int
+    group: str  # names this start of the workers
+    workers: list[Worker]  # by rank
     step: int
 
 
@@ -32,8 +39,10 @@ class Validating:
 
 
 @dataclass(frozen=True)
-class Saved:
-    step: int
+class Lost:
+    """From Ray Train's controller: the workers are gone, or did not start."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -51,12 +60,13 @@ class Failed:
     """An error that would repeat."""
 
     error: RaypipeError
+    group: str | None
 
 
-Event = Started | Stepped | Validating | Saved | Warned | Ended | Failed
+Event = Started | Stepped | Validating | Lost | Warned | Ended | Failed
 
 
 @dataclass(frozen=True)
 class Orders:
     stop: bool = False
-    checkpoints: int = 0  # goes up by one for each checkpoint that the driver wants at once
+    dismissed: str = ""  # a group that is to checkpoint and leave, so that a new one can form

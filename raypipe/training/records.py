@@ -12,8 +12,9 @@ from raypipe.data.report import DataReport
 from raypipe.errors import require_format
 from raypipe.run_folder import METRICS, TENSORBOARD, RunFolder, Spool
 from raypipe.storage import Location
-from raypipe.training.events import Started, Stepped
+from raypipe.training.events import Started, Stepped, Worker
 from raypipe.training.progress import Progress
+from raypipe.training.tensorboard_log import TensorBoardLog
 from raypipe.windows.plan import Plan
 
 SUMMARY_VERSION = 1
@@ -21,12 +22,15 @@ _COLUMNS = ("time", "step", "epoch", "workers", "train_loss", "val_loss", "learn
 _WRITE_EVERY_S = 1.0
 _UPLOAD_EVERY_S = 30.0
 Status = Literal["running", "interrupted", "failed", "finished"]
+Activity = Literal["starting", "training", "validating", "waiting"]
 
 
 class Summary(BaseModel):
     format_version: int = SUMMARY_VERSION
     status: Status = "running"
     error: str | None = None
+    activity: Activity | None = None
+    workers: list[Worker] = []
     steps: int = 0
     windows_per_epoch: int = 0
     windows_seen: int = 0
@@ -58,27 +62,25 @@ class Records:
     """A full disk stops no record from being kept in memory: it is the checkpoint that reports it."""
 
     def __init__(self, folder: RunFolder, spool: Spool, summary: Summary, plan: Plan) -> None:
-        from tensorboardX import SummaryWriter
-
         self.folder, self.spool, self.summary, self.plan = folder, spool, summary, plan
         self._metrics = spool.local / METRICS
-        self._open_board = lambda step: SummaryWriter(
-            str(spool.local / TENSORBOARD), purge_step=step + 1, filename_suffix=f".{len(summary.workers_by_start)}"
-        )
-        self._board: SummaryWriter | None = None
+        self._board: TensorBoardLog | None = None
         self._rows: list[dict[str, object]] = []
         self._windows, self._seconds, self._waited = 0, 0.0, 0.0
         self._written_at = self._uploaded_at = time.monotonic()
 
     def started(self, event: Started) -> None:
-        self.summary.workers_by_start.append(event.workers)
+        self.summary.workers_by_start.append(len(event.workers))
+        self.summary.workers, self.summary.activity = event.workers, "starting"
         self.summary.steps_redone += max(self.summary.steps - event.step, 0)
         self._move_to(event.step)
         with suppress(OSError):
             self._append_rows()
             self._drop_rows_after(event.step)
             self._close_board()
-            self._board = self._open_board(event.step)
+            self._board = TensorBoardLog(
+                self.spool.local / TENSORBOARD, len(self.summary.workers_by_start), event.step + 1
+            )
         self.write()
 
     def stepped(self, event: Stepped) -> None:
@@ -96,12 +98,22 @@ class Records:
         self._rows.append(vars(event) | {"time": round(event.time, 3), "workers": starts[-1], "start": len(starts)})
         for name in ("train_loss", "val_loss", "learning_rate"):
             if self._board and (value := getattr(event, name)) is not None:
-                self._board.add_scalar(name, value, event.step, event.time)
+                with suppress(OSError):
+                    self._board.add(name, value, event.step, event.time)
+        self.doing("training")
+
+    def doing(self, activity: Activity) -> None:
+        if activity != self.summary.activity:
+            self.summary.activity = activity
+            if activity in ("starting", "waiting"):
+                self.summary.workers = []
+            if self.spool.destination.is_local:  # to object storage, once a second is enough
+                self.write()
 
     def conclude(self, status: Status, progress: Progress, error: str | None = None) -> None:
         """From here on the summary describes the last checkpoint, not steps that were lost."""
         summary = self.summary
-        summary.status, summary.error = status, error
+        summary.status, summary.error, summary.activity, summary.workers = status, error, None, []
         summary.steps_redone += max(summary.steps - progress.step, 0)
         summary.best_val_loss, summary.best_step = progress.best_val_loss, progress.best_step or None
         self._move_to(progress.step)
@@ -130,9 +142,9 @@ class Records:
         self.summary.steps, self.summary.windows_seen = step, self.plan.windows_before(step)
 
     def _close_board(self) -> None:
-        if self._board:
-            self._board.close()
-        self._board = None
+        board, self._board = self._board, None
+        if board:
+            board.close()
 
     def _append_rows(self) -> None:
         if not self._rows and self._metrics.exists():

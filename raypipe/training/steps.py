@@ -20,7 +20,7 @@ from raypipe.run_folder import RunFolder
 from raypipe.training.audit import Audit, publish_audit
 from raypipe.training.board import Link
 from raypipe.training.checkpoints import Checkpoint, cannot_save, save_checkpoint
-from raypipe.training.events import Saved, Stepped, Validating
+from raypipe.training.events import Stepped, Validating
 from raypipe.training.module import Forecaster, Wishes, diverged
 from raypipe.windows.stream import Feed
 
@@ -38,7 +38,6 @@ class Steps(lightning.Callback):
         self._batch: Arrays = {}
         self._saved_at = time.monotonic()
         self._step_began = self._waited_before = 0.0
-        self._orders_met = self._orders_seen = link.orders.checkpoints
         module.own_wishes = self._wishes
 
     def __len__(self) -> int:
@@ -62,15 +61,12 @@ class Steps(lightning.Callback):
         return self.progress.is_finished(self.job, self.agenda)
 
     def _wishes(self) -> Wishes:
-        every, orders = self.job.train.checkpoint_every, self.link.orders
-        if self.agenda.rank:
-            return Wishes(stop=orders.stop)
+        every = self.job.train.checkpoint_every
         if isinstance(every, int):
             due = (self.progress.step + 1) % every == 0
         else:
-            due = time.monotonic() - self._saved_at >= parse_duration(every)
-        self._orders_seen = orders.checkpoints
-        return Wishes(due or self._orders_seen > self._orders_met, orders.stop)
+            due = self.agenda.rank == 0 and time.monotonic() - self._saved_at >= parse_duration(every)
+        return Wishes(due, self.link.told_to_leave)
 
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         self._restore_optimizer(trainer)
@@ -147,8 +143,7 @@ class Steps(lightning.Callback):
         state = self.start.state.model_copy(update=changes)
         save_checkpoint(Checkpoint(state, weights, self.best_weights, as_arrays(optimizer)), self.folder.checkpoints)
         publish_audit(self.folder, self.progress.step)
-        self._saved_at, self._orders_met = time.monotonic(), self._orders_seen
-        self.link.tell(Saved(self.progress.step))
+        self._saved_at = time.monotonic()
 
     def _restore_optimizer(self, trainer: lightning.Trainer) -> None:
         state: dict[int, dict[str, torch.Tensor]] = {}

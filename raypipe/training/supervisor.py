@@ -1,46 +1,44 @@
-"""The driver's watch over the workers: it relays what they report, and decides when to stop or give up."""
+"""The driver's watch over the workers: it relays what they report, and decides when to regroup, stop or give up."""
 
 import signal
 import time
-from collections import deque
 from dataclasses import replace
 from typing import Any
 
 import ray
 
+from raypipe.cluster import internals
 from raypipe.cluster.connect import handling
 from raypipe.cluster.ray_train import BackgroundTrainer
-from raypipe.cluster.sizing import Sizing
 from raypipe.errors import RaypipeError
-from raypipe.terminal import Terminal, format_duration
+from raypipe.terminal import Terminal
 from raypipe.training import events
+from raypipe.training.fleet import ClusterView, Fleet
+from raypipe.training.gauges import Gauges
+from raypipe.training.pace import Pace
 from raypipe.training.records import Records
 from raypipe.windows.agenda import Agenda
 
 _POLL_S = 0.1
+_LOOK_EVERY_S = 1.0
 _STOP_GRACE_S = 30.0
-_MOST_FRUITLESS_STARTS = 10
+_MOST_FRUITLESS_FAILURES = 10
 
 
 class Supervisor:
     def __init__(
-        self,
-        trainer: BackgroundTrainer,
-        board: Any,
-        agenda: Agenda,
-        sizing: Sizing,
-        records: Records,
-        terminal: Terminal,
+        self, trainer: BackgroundTrainer, board: Any, agenda: Agenda, fleet: Fleet, records: Records, terminal: Terminal
     ) -> None:
-        self.trainer, self.board, self.agenda, self.sizing = trainer, board, agenda, sizing
+        self.trainer, self.board, self.agenda, self.fleet = trainer, board, agenda, fleet
         self.records, self.terminal = records, terminal
-        self.orders = events.Orders()
+        self.orders, self.pace, self.gauges = events.Orders(), Pace(), Gauges(run=records.folder.root.name)
+        self._group: events.Started | None = None
         self._ended: events.Ended | None = None
         self._stop_by: float | None = None
-        self._stepping = self._validating = False
-        self._starts = self._fruitless_starts = self._furthest_step = 0
-        self._recent: deque[events.Stepped] = deque(maxlen=50)
-        self._val_loss: float | None = None
+        self._has_started = self._left_as_asked = False
+        self._fruitless_failures = self._furthest_step = 0
+        self._lost_groups: set[str] = set()
+        self._look_at = 0.0
 
     def run(self) -> bool:
         """Returns whether training finished, as opposed to being interrupted."""
@@ -50,12 +48,13 @@ class Supervisor:
                 self._watch()
             finally:
                 self.terminal.end_progress()
+                self.gauges.set(world_size=0, windows_per_second=0)
                 self.trainer.stop()
         return self._ended is not None and self._ended.finished
 
     def _on_signal(self, *_: Any) -> None:
         """The first asks for a checkpoint, if there are steps to save. A second does not wait for it."""
-        patient = self._stepping and self._stop_by is None
+        patient = bool(self.pace.steps) and self._stop_by is None
         self._stop_by = time.monotonic() + (_STOP_GRACE_S if patient else 0)
 
     def _watch(self) -> None:
@@ -70,8 +69,14 @@ class Supervisor:
                 self._handle(event)
             if not was_running and self._ended is None:
                 raise RaypipeError(f"Ray Train stopped: {self.trainer.error}")
+            if time.monotonic() >= self._look_at:
+                self._look_at = time.monotonic() + _LOOK_EVERY_S
+                self._look_at_cluster()
+                self._set_gauges()
             self.records.write_if_due()
-            self._show_progress()
+            if self.pace.steps:
+                line = self.pace.line(self.agenda.last_step, self.records.summary.activity == "validating")
+                self.terminal.progress(self.pace.steps[-1].step, self.agenda.last_step, line)
             time.sleep(_POLL_S)
 
     def _handle(self, event: events.Event) -> None:
@@ -79,56 +84,75 @@ class Supervisor:
             case events.Started():
                 self._on_start(event)
             case events.Stepped():
-                self._on_step(event)
+                if event.step > self._furthest_step:
+                    self._furthest_step, self._fruitless_failures = event.step, 0
+                self.pace.note(event)
+                self.records.stepped(event)
             case events.Validating():
-                self._validating = True
+                self.records.doing("validating")
             case events.Warned():
                 self.terminal.warn(event.text)
-            case events.Ended():
+            case events.Ended() if event.finished or self.orders.stop:
                 self._ended = event
-            case events.Failed():
+            case events.Ended():
+                self._left_as_asked = True
+            case events.Lost():
+                self._on_loss(event)
+            case events.Failed() if event.group not in self._lost_groups:  # whose last words mean nothing
                 raise event.error
 
     def _on_start(self, event: events.Started) -> None:
-        self._starts += 1
-        self._fruitless_starts += 1
-        if self._fruitless_starts > _MOST_FRUITLESS_STARTS:
-            raise RaypipeError(
-                f"The workers failed {_MOST_FRUITLESS_STARTS} times in a row without getting past step "
-                f"{self._furthest_step:,}. If they ran out of memory, lower train.batch_size or scale.workers."
-            )
-        self._stepping = self._validating = False
-        self._recent.clear()
+        self._group = event
+        self.pace.steps.clear()
         self.records.started(event)
-        workers = f"{event.workers} {'GPU' if self.sizing.use_gpu else 'CPU'} worker{'s' * (event.workers > 1)}"
-        if event.step or self._starts > 1:
+        count = len(event.workers)
+        workers = f"{count} {'GPU' if self.fleet.sizing.use_gpu else 'CPU'} worker{'s' * (count > 1)}"
+        if event.step or self._has_started:
             self.terminal.say(f"Resuming after step {event.step:,} on {workers}.")
         else:
             steps = f"{self.agenda.last_step:,} steps ({self.agenda.plan.steps_per_epoch:,} an epoch)"
             self.terminal.say(f"Training for {steps} on {workers}.")
+        self._has_started = True
 
-    def _on_step(self, event: events.Stepped) -> None:
-        self._stepping, self._validating = True, False
-        if event.step > self._furthest_step:
-            self._furthest_step, self._fruitless_starts = event.step, 0
-        if event.train_loss is not None:
-            self._recent.append(event)
-        if event.val_loss is not None:
-            self._val_loss = event.val_loss
-        self.records.stepped(event)
-
-    def _show_progress(self) -> None:
-        if not self._recent:
+    def _on_loss(self, event: events.Lost) -> None:
+        if self._group:
+            self._lost_groups.add(self._group.group)
+        expected, self._left_as_asked, self._group = self._left_as_asked, False, None
+        self.pace.steps.clear()
+        self.terminal.end_progress()
+        self.records.doing("starting")
+        if self.orders.stop:
+            self._ended = self._ended or events.Ended(finished=False)
+        if expected or self._ended:
             return
-        recent, last_step = self._recent, self.agenda.last_step
-        first, latest = recent[0], recent[-1]
-        speed = sum(each.windows for each in recent) / sum(each.seconds for each in recent)
-        step_seconds = (latest.time - first.time + first.seconds) / len(recent)
-        parts = [
-            f"step {latest.step:,}/{last_step:,}",
-            f"loss {sum(each.train_loss or 0 for each in recent) / len(recent):.4g}",
-            *([f"val {self._val_loss:.4g}"] if self._val_loss is not None else []),
-            f"{speed:,.0f} windows/s",
-            "validating" if self._validating else f"{format_duration((last_step - latest.step) * step_seconds)} left",
-        ]
-        self.terminal.progress(latest.step, last_step, "  ".join(parts))
+        self._fruitless_failures += 1
+        if self._fruitless_failures >= _MOST_FRUITLESS_FAILURES:
+            raise RaypipeError(
+                f"The workers failed {self._fruitless_failures} times in a row without getting past step "
+                f"{self._furthest_step:,}. If they ran out of memory, lower train.batch_size or scale.workers. "
+                f"The last failure:\n{event.reason[-2000:]}"
+            )
+        self.terminal.say(f"A worker was lost after step {self.records.summary.steps:,}. Restarting the workers.")
+
+    def _look_at_cluster(self) -> None:
+        view = ClusterView(internals.usable_nodes(), internals.free_room(), internals.draining_node_ids())
+        group, now = self._group, time.monotonic()
+        if group is None:
+            if internals.job_holds_placement_group():
+                self.records.doing("starting")
+            elif missing := self.fleet.what_is_missing(view, now):
+                self.terminal.say(missing)
+                self.records.doing("waiting")
+        elif self.orders.dismissed != group.group and (
+            reason := self.fleet.reason_to_regroup(view, [worker.node for worker in group.workers], now)
+        ):
+            self.terminal.say(f"{reason}. Regrouping after a checkpoint.")
+            self.orders = replace(self.orders, dismissed=group.group)
+
+    def _set_gauges(self) -> None:
+        self.gauges.set(
+            world_size=len(self._group.workers) if self._group else 0,
+            restarts=max(len(self.records.summary.workers_by_start) - 1, 0),
+            val_loss=self.pace.val_loss,
+            **(self.pace.figures() if self.pace.steps else {"windows_per_second": 0}),
+        )

@@ -1,6 +1,7 @@
 """The function that each Ray Train worker runs, from the newest checkpoint to the end or the next failure."""
 
 import logging
+import os
 import re
 import traceback
 import warnings
@@ -17,7 +18,7 @@ import torch.distributed as dist
 from raypipe.cluster.sizing import Sizing
 from raypipe.data.cache import Cache, Manifest
 from raypipe.data.hashing import derive_seed
-from raypipe.errors import RaypipeError
+from raypipe.errors import InputError, RaypipeError
 from raypipe.job import Job
 from raypipe.models import build_network
 from raypipe.models.tensors import as_tensors
@@ -25,7 +26,7 @@ from raypipe.run_folder import RunFolder
 from raypipe.training.audit import Audit, rewind_audit
 from raypipe.training.board import Link
 from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_checkpoint
-from raypipe.training.events import Ended, Failed, Started, Warned
+from raypipe.training.events import Ended, Failed, Started, Warned, Worker
 from raypipe.windows.agenda import Agenda
 from raypipe.windows.hold import HeldBlocks
 
@@ -41,8 +42,13 @@ class Assignment:
     id_types: pa.Schema
     blocks: HeldBlocks
     sizing: Sizing
+    can_grow: bool
     fresh_state: CheckpointState
     board: Any
+
+
+class Dismissed(Exception):
+    """Returning would mark the run finished in Ray Train. Raising makes it form a new group."""
 
 
 def would_repeat(error: Exception) -> bool:
@@ -58,18 +64,24 @@ def would_repeat(error: Exception) -> bool:
 
 def work(assignment: Assignment) -> None:
     context = ray.train.get_context()
-    with closing(Link(assignment.board, context.get_world_rank())) as link:
+    with closing(Link(assignment.board, context.get_world_rank(), assignment.job.name)) as link:
         try:
             _train(assignment, link, context.get_world_rank(), context.get_world_size())
+        except Dismissed:
+            raise
         except RaypipeError as error:
-            link.tell(Failed(error), any_rank=True)
+            link.tell(Failed(error, link.group), any_rank=True)
             raise
         except torch.OutOfMemoryError:
-            link.tell(Failed(RaypipeError("A GPU ran out of memory. Lower train.batch_size.")), any_rank=True)
+            link.tell(
+                Failed(RaypipeError("A GPU ran out of memory. Lower train.batch_size."), link.group), any_rank=True
+            )
             raise
         except Exception as error:
             if would_repeat(error):
-                link.tell(Failed(RaypipeError(f"A worker failed:\n{traceback.format_exc()}")), any_rank=True)
+                link.tell(
+                    Failed(RaypipeError(f"A worker failed:\n{traceback.format_exc()}"), link.group), any_rank=True
+                )
             raise
 
 
@@ -85,13 +97,12 @@ def _starting_point(assignment: Assignment, link: Link, rank: int) -> Checkpoint
     return replace(checkpoint, state=checkpoint.state.model_copy(update={"job": assignment.fresh_state.job}))
 
 
-def _windowing_cpus(sizing: Sizing) -> int:
-    """GPU workers reserve a CPU for windowing, on any node, if their own node could always supply it."""
-    if not sizing.use_gpu:
-        return 0
-    here = ray.get_runtime_context().get_node_id()
-    cpus = next(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here)
-    return int(cpus >= ray.train.get_context().get_local_world_size() * (sizing.cpus + 1))
+def _introduce(link: Link, ranks: int, step: int) -> None:
+    everyone: list[Any] = [None] * ranks
+    context = ray.get_runtime_context()
+    dist.all_gather_object(everyone, (context.get_actor_id(), Worker(context.get_node_id(), os.getpid())))
+    link.group = group = everyone[0][0]
+    link.tell(Started(group, [worker for _, worker in everyone], step))
 
 
 def _train(assignment: Assignment, link: Link, rank: int, ranks: int) -> None:
@@ -101,15 +112,20 @@ def _train(assignment: Assignment, link: Link, rank: int, ranks: int) -> None:
 
     from raypipe.training.module import Forecaster
     from raypipe.training.steps import Steps
-    from raypipe.windows.stream import Feed
+    from raypipe.windows.stream import Feed, has_windowing_node
 
     job, folder, sizing, cache = assignment.job, assignment.folder, assignment.sizing, assignment.cache
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="lightning")
     torch.set_num_threads(sizing.cpus)
+    if not cache.manifest_file.exists():  # a node that came after the driver's check
+        raise InputError(
+            f"The node at {ray.util.get_node_ip_address()} cannot reach {cache.folder}. "
+            "Set storage to a shared file system or a URI such as s3://bucket/runs."
+        )
     start = _starting_point(assignment, link, rank)
     progress, agenda = start.state.progress, Agenda.of(job, assignment.manifest, rank, ranks)
-    link.tell(Started(ranks, progress.step))
+    _introduce(link, ranks, progress.step)
 
     torch.manual_seed(derive_seed("weights", job.train.seed))
     module = Forecaster(build_network(job, cache.encoders()), job)
@@ -119,7 +135,7 @@ def _train(assignment: Assignment, link: Link, rank: int, ranks: int) -> None:
     if job.train.audit:
         audit = Audit(folder.pending_audit, rank, job.data, cache, assignment.manifest.grid, assignment.id_types)
     tasks = agenda.tasks(progress.step, validate_first=progress.owes_validation(agenda))
-    with closing(Feed(agenda, tasks, assignment.blocks, _windowing_cpus(sizing))) as feed:
+    with closing(Feed(agenda, tasks, assignment.blocks, has_windowing_node(rank, assignment.can_grow))) as feed:
         steps = Steps(module, feed, link, audit, start, folder)
         trainer = lightning.Trainer(
             accelerator="gpu" if sizing.use_gpu else "cpu",
@@ -141,3 +157,6 @@ def _train(assignment: Assignment, link: Link, rank: int, ranks: int) -> None:
         trainer.fit(module, train_dataloaders=steps)
         link.tell(Ended(steps.finished))
         link.flush()
+        dist.barrier()  # a rank that left before rank 0 had saved and said so would have the group killed
+    if not steps.finished:
+        raise Dismissed

@@ -19,17 +19,19 @@ class HeldBlocks:
     cache: Cache
     names: list[str]
     references: list[ray.ObjectRef]
+    _missed: set[int] = field(default_factory=set, init=False)
     _impatient_until: float = field(default=0.0, init=False)
 
     def __call__(self, number: int) -> Arrays:
         """A block whose node is lost is read from the cache, since Ray may take minutes to rebuild it."""
         reference = self.references[number]
-        patient = time.monotonic() >= self._impatient_until
+        patient = number not in self._missed and time.monotonic() >= self._impatient_until
         try:
             if ray.wait([reference], timeout=_WAIT_S if patient else 0)[0]:
                 return unpack(ray.get(reference, timeout=_WAIT_S))
         except ray.exceptions.RayError:
             pass
+        self._missed.add(number)
         if patient:  # blocks are lost a node at a time, so do not wait for each of them
             self._impatient_until = time.monotonic() + _AVOID_STORE_S
         return unpack(self.cache.block(self.names[number]))

@@ -4,19 +4,26 @@ import time
 from collections.abc import Generator, Iterator
 from dataclasses import asdict
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 import ray
 import ray.data
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raypipe.cluster.stages import one_block_each
 from raypipe.data.packing import Arrays, pack, unpack
 from raypipe.windows.agenda import TASK_BYTES, Agenda, Task
 from raypipe.windows.hold import HeldBlocks
 
+WINDOWING_RESOURCE = "windowing"
 _TASKS_A_DATASET = 512  # Ray Data lists a data set's inputs up front, so a long run is a chain of them
 _PREFETCH_BYTES = 3 * TASK_BYTES
+
+
+def has_windowing_node(rank: int, can_grow: bool) -> bool:
+    """Whether a node set aside for windowing has a place for this rank, or the autoscaler can add another."""
+    places = ray.cluster_resources().get(WINDOWING_RESOURCE, 0)
+    return bool(rank < places or (places and can_grow))
 
 
 class CutWindows:
@@ -27,10 +34,13 @@ class CutWindows:
         return pack(self.agenda.cut(Task(**task.to_pylist()[0]), self.blocks))
 
 
-def _cut_tasks(agenda: Agenda, tasks: list[Task], blocks: HeldBlocks, cpus: int) -> Iterator[pa.Table]:
+def _cut_tasks(agenda: Agenda, tasks: list[Task], blocks: HeldBlocks, elsewhere: bool) -> Iterator[pa.Table]:
     name = f"windows-rank{agenda.rank}"
     dataset = one_block_each(name, [asdict(task) for task in tasks], prefetch_bytes=_PREFETCH_BYTES)
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    # Beside its trainer, windowing reserves nothing, and so cannot be starved.
+    place: dict[str, Any] = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+    if elsewhere:
+        place = {"resources": {WINDOWING_RESOURCE: 1}}
     # An actor, because Ray ends idle task workers while trainers hold all CPUs, and each new one imports anew.
     windows = dataset.map_batches(
         CutWindows,
@@ -38,23 +48,23 @@ def _cut_tasks(agenda: Agenda, tasks: list[Task], blocks: HeldBlocks, cpus: int)
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=2),
-        num_cpus=cpus,
-        scheduling_strategy="SPREAD" if cpus else here,
+        num_cpus=0,
+        **place,
     )
     return iter(windows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
 
 
 class Feed:
-    """Batches in the agenda's order. With `cpus` 0, windowing reserves nothing and so cannot be starved."""
+    """Batches in the agenda's order. They are cut on this node, or `elsewhere` on a windowing node."""
 
-    def __init__(self, agenda: Agenda, tasks: Iterator[Task], blocks: HeldBlocks, cpus: int = 0) -> None:
+    def __init__(self, agenda: Agenda, tasks: Iterator[Task], blocks: HeldBlocks, elsewhere: bool = False) -> None:
         self.agenda = agenda
         self.waited_s = 0.0
-        self._batches = self._stream(tasks, blocks, cpus)
+        self._batches = self._stream(tasks, blocks, elsewhere)
 
-    def _stream(self, tasks: Iterator[Task], blocks: HeldBlocks, cpus: int) -> Generator[Arrays]:
+    def _stream(self, tasks: Iterator[Task], blocks: HeldBlocks, elsewhere: bool) -> Generator[Arrays]:
         while some := list(islice(tasks, _TASKS_A_DATASET)):
-            for task, table in zip(some, _cut_tasks(self.agenda, some, blocks, cpus), strict=True):
+            for task, table in zip(some, _cut_tasks(self.agenda, some, blocks, elsewhere), strict=True):
                 yield from self.agenda.batches(task, unpack(table))
 
     def next_batch(self) -> Arrays:

@@ -4,42 +4,19 @@ import os
 import pty
 import re
 import signal
-import socketserver
 import tempfile
 import threading
 import time
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 import yaml
 
 from tests.helpers import job_settings, sales_frame, write_files
+from tests.network import LOOPBACK, addresses_in_use
 from tests.processes import Started, alive, descendants, own_environment, summary_of, wait_for
-
-LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-
-
-@pytest.fixture
-def proxy():
-    """Records the first line of each request, and forwards nothing."""
-
-    class Recorder(socketserver.StreamRequestHandler):
-        def handle(self):
-            server.requests.append(self.rfile.readline().decode().strip())
-            self.wfile.write(b"HTTP/1.1 403 Forbidden\r\n\r\n")
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Recorder) as server:
-        server.requests, server.url = [], f"http://127.0.0.1:{server.server_address[1]}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        with suppress(OSError):  # proves that it records
-            urllib.request.urlopen(f"{server.url}/probe")
-        assert server.requests.pop() == "GET /probe HTTP/1.1"
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -48,20 +25,9 @@ def short_temp():
         yield Path(folder)
 
 
-def addresses_in_use(processes):
-    found = set()
-    for process in processes:
-        with suppress(psutil.Error):
-            for connection in process.net_connections("inet"):
-                found |= {(end.ip, process.name()) for end in (connection.laddr, connection.raddr) if end}
-    return found
-
-
 def test_the_demo_stays_on_the_machine_talks_calmly_and_leaves_nothing_running(tmp_path, proxy, short_temp):
     (tmp_path / "home").mkdir()  # a home without the file that would keep Ray from asking for cloud metadata
-    proxies = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy.url)
-    proxies |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost")
-    environment = own_environment(HOME=str(tmp_path / "home"), TMPDIR=str(short_temp), **proxies)
+    environment = own_environment(HOME=str(tmp_path / "home"), TMPDIR=str(short_temp), **proxy.environment)
     for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "GLOO_SOCKET_IFNAME"):
         environment.pop(name, None)
     processes, addresses = set(), set()
