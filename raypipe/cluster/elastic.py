@@ -1,10 +1,12 @@
-"""Ray Train's scaling and failure policies, made quick. They run in its controller."""
+"""Ray Train's controller and its scaling and failure policies, made quick."""
 
 import time
 from collections.abc import Callable
 from typing import Any
 
+import ray
 from ray.train.v2._internal.exceptions import InsufficientClusterResourcesError, WorkerGroupStartupTimeoutError
+from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2._internal.execution.failure_handling import FailureDecision, FailurePolicy
 from ray.train.v2._internal.execution.scaling_policy import ElasticScalingPolicy, NoopDecision
 
@@ -25,12 +27,15 @@ class FreeRoomPolicy(ElasticScalingPolicy):
         super().__init__(scaling_config)
         self._sizing = sizing
         self._short_since: float | None = None
+        self._silent: set[str] = set()
 
     def make_decision_for_non_running_worker_group(self) -> Any:
         self._maybe_send_resource_request()
         sizing = self._sizing
-        free = min(sizing.capacity(internals.free_room().values()), sizing.most)
-        if free < min(sizing.capacity(internals.usable_nodes().values()), sizing.most):
+        room, self._silent = internals.room_for_workers(sizing)
+        free = min(sizing.capacity(room.values()), sizing.most)
+        answering = [node for node_id, node in internals.usable_nodes().items() if node_id not in self._silent]
+        if free < min(sizing.capacity(answering), sizing.most):
             # What the last workers held takes a moment to show as free.
             self._short_since = self._short_since or time.monotonic()
             if time.monotonic() - self._short_since < _SETTLE_S:
@@ -40,10 +45,23 @@ class FreeRoomPolicy(ElasticScalingPolicy):
         self._short_since = None
         return self._get_resize_decision(free)
 
+    def on_controller_start_worker_group(self, **_: Any) -> dict[str, str] | None:
+        return {"ray.io/node-id": f"!in({','.join(self._silent)})"} if self._silent else None
+
     def make_decision_for_running_worker_group(self, worker_group_state: Any, worker_group_status: Any) -> Any:
         """A resize from here would kill the workers in mid-step. The driver has them checkpoint and leave."""
         self._maybe_send_resource_request()
         return NoopDecision()
+
+
+class Controller(TrainController):
+    def _make_and_handle_scaling_decision_for_non_running_worker_group(self, controller_state: Any) -> Any:
+        """Ray Train keeps a failed group until the next has a size, so its room would never count as free."""
+        if self._worker_group:
+            for worker in self._worker_group.get_workers():
+                ray.kill(worker.actor)  # or the shutdown waits for those that are lost
+            self._shutdown_worker_group()
+        return super()._make_and_handle_scaling_decision_for_non_running_worker_group(controller_state)
 
 
 class ReportAndRetry(FailurePolicy):

@@ -2,20 +2,25 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from unittest import mock
 
+import grpc
 import ray
+from ray._common.network_utils import build_address
 from ray._common.utils import get_system_memory
 from ray._private import internal_api, ray_constants
 from ray._private.accelerators import get_accelerator_manager_for_resource
+from ray._private.grpc_utils import init_grpc_channel
 from ray._private.node import Node as RayNode
 from ray._private.utils import get_num_cpus
 from ray._raylet import GcsClient
 from ray.core.generated import autoscaler_pb2
 
-from raypipe.cluster.sizing import Node
+from raypipe.cluster.sizing import Node, Sizing
+
+_HANDSHAKE_S = 2.0
 
 
 def this_machine() -> tuple[Node, int]:
@@ -68,6 +73,29 @@ def free_room() -> dict[str, Node]:
     """What is not in use on each usable node."""
     free = ray._private.state.available_resources_per_node()
     return {node_id: _node(free.get(node_id, {})) for node_id in usable_nodes()}
+
+
+def silent_nodes(node_ids: Collection[str]) -> set[str]:
+    """Those that do not answer now. Ray goes on offering a lost node's room for up to a minute."""
+    addresses = {node["NodeID"]: (node["NodeManagerAddress"], node["NodeManagerPort"]) for node in ray.nodes()}
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    channels = {each: init_grpc_channel(build_address(*addresses[each]), options) for each in node_ids}
+    handshakes = {each: grpc.channel_ready_future(channel) for each, channel in channels.items()}
+    deadline, silent = time.monotonic() + _HANDSHAKE_S, set()
+    for node_id, handshake in handshakes.items():
+        try:
+            handshake.result(max(deadline - time.monotonic(), 0))
+        except grpc.FutureTimeoutError:
+            handshake.cancel()
+            silent.add(node_id)
+    return silent
+
+
+def room_for_workers(sizing: Sizing) -> tuple[dict[str, Node], set[str]]:
+    """The free room on nodes that answer, and the nodes that seem to have room but do not answer."""
+    free = {node_id: node for node_id, node in free_room().items() if sizing.workers_on(node)}
+    silent = silent_nodes(free) if free else set()
+    return {node_id: node for node_id, node in free.items() if node_id not in silent}, silent
 
 
 def job_holds_placement_group() -> bool:

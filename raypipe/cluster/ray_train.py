@@ -16,11 +16,10 @@ from ray.train.torch import config as torch_config
 from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
-from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from raypipe.cluster.elastic import FreeRoomPolicy, ReportAndRetry
+from raypipe.cluster.elastic import Controller, FreeRoomPolicy, ReportAndRetry
 from raypipe.cluster.sizing import Sizing
 from raypipe.storage import Location
 
@@ -147,6 +146,6 @@ class BackgroundTrainer(TorchTrainer):
             num_cpus=0,
             label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
             runtime_env={"env_vars": _CONTROLLER_DEFAULTS | users},
-        )(TrainController).remote(**arguments | self._policies)
+        )(Controller).remote(**arguments | self._policies)
         ray.get(self._controller.run.remote())
         return ray.get(self._controller.get_result.remote())

@@ -135,8 +135,9 @@ class Supervisor:
         self.terminal.say(f"A worker was lost after step {self.records.summary.steps:,}. Restarting the workers.")
 
     def _look_at_cluster(self) -> None:
-        view = ClusterView(internals.usable_nodes(), internals.free_room(), internals.draining_node_ids())
-        group, now = self._group, time.monotonic()
+        group, sizing = self._group, self.fleet.sizing
+        free = {} if group and len(group.workers) == sizing.most else internals.room_for_workers(sizing)[0]
+        view, now = ClusterView(internals.usable_nodes(), free, internals.draining_node_ids()), time.monotonic()
         if group is None:
             if internals.job_holds_placement_group():
                 self.records.doing("starting")

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 
 def scrape(rig):
     """All nodes' metrics, as Prometheus would fetch them."""
-    token = rig.command("-m", "ray.scripts.scripts", "get-auth-token", program=[sys.executable]).strip()
+    token = (Path.home() / ".ray/auth_token").read_text().strip()
     (group,) = json.loads((Path(rig.cluster.temp_dir) / "prom_metrics_service_discovery.json").read_text())
     headers = {"Authorization": f"Bearer {token}"}
     requests = [urllib.request.Request(f"http://{target}/metrics", headers=headers) for target in group["targets"]]
