@@ -8,7 +8,7 @@ import typer
 import typer.core
 
 import raypipe
-from raypipe import cli_cluster
+from raypipe import cli_cache, cli_cluster
 
 
 class _Explaining(typer.core.TyperGroup):
@@ -35,6 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(cli_cache.app, name="cache")
 app.add_typer(cli_cluster.app, name="cluster")
 
 JobFile = Annotated[str, typer.Argument(metavar="JOB.yaml", help="The job file.")]

@@ -2,59 +2,37 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ByteSize,
     ConfigDict,
     Field,
-    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
 )
 
 from raypipe.job_file import explain, read_settings
+from raypipe.job_values import (
+    Columns,
+    Count,
+    FilterValue,
+    PathText,
+    Text,
+    Time,
+    Whole,
+    distinct,
+    listed,
+    parse_duration,
+    parse_store_size,
+)
 
 DEFAULT_EPOCHS = 10
-SMALLEST_OBJECT_STORE = 80_000_000  # Ray refuses less than 75 MiB
 
-
-def _listed(value: Any) -> Any:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _path_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _distinct(names: list[Any]) -> list[Any]:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{name!r} is listed twice. Remove one.")
-    return names
-
-
-def _not_a_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"expected a number, not {str(value).lower()}.")
-    return value
-
-
-Text = Annotated[str, Field(min_length=1)]
-PathText = Annotated[Text, BeforeValidator(_path_text)]
-Columns = Annotated[list[Text], BeforeValidator(_listed), AfterValidator(_distinct)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_boolean)]
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_boolean)]
 CalendarFeature = Literal[
     "quarter", "month", "week_of_year", "day_of_year", "day_of_month", "day_of_week", "hour", "minute"
 ]
@@ -67,6 +45,11 @@ REAL_ROLES = ("static_reals", "time_varying_known_reals", "time_varying_unknown_
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class ValueRange(Section):
+    min: FilterValue | None = None
+    max: FilterValue | None = None
 
 
 class DataSettings(Section):
@@ -83,11 +66,25 @@ class DataSettings(Section):
     time_varying_known_reals: Columns = []
     time_varying_unknown_categoricals: Columns = []
     time_varying_unknown_reals: Columns = []
-    calendar: Annotated[list[CalendarFeature], BeforeValidator(_listed), AfterValidator(_distinct)] = []
+    calendar: Annotated[list[CalendarFeature], BeforeValidator(listed), AfterValidator(distinct)] = []
     normalize: Normalization = "series"
     transformation: Transformation = "none"
     gaps: Literal["mask", "zero", "split", "error"] = "mask"
     duplicates: Literal["error", "sum", "mean"] = "error"
+    start: Time | None = None
+    end: Time | None = None
+    filters: dict[Text, ValueRange | list[FilterValue | None]] = {}
+
+    @field_validator("filters", mode="before")
+    @classmethod
+    def _lists_or_ranges(cls, filters: Any) -> Any:
+        if not isinstance(filters, dict):
+            return filters or {}
+        for column, wanted in filters.items():
+            ends = {end for end, value in wanted.items() if value is not None} if isinstance(wanted, dict) else None
+            if wanted in (None, []) or ends not in (None, {"min"}, {"max"}, {"min", "max"}):
+                raise ValueError(f"give {column!r} a value, a list of values, or a range such as {{min: 0, max: 9}}.")
+        return {column: each if isinstance(each, dict) else listed(each) for column, each in filters.items()}
 
     @field_validator("normalize", "transformation", mode="before")
     @classmethod
@@ -167,16 +164,11 @@ class WindowSettings(Section):
 
 class ValidationSettings(Section):
     length: Whole | None = None
-    start: int | Text | None = None
+    start: Time | None = None
     align: Literal["calendar", "series"] = "calendar"
     every: Count | None = None
     patience: Count | None = None
     keep: Literal["best", "last"] = "best"
-
-    @field_validator("start", mode="before")
-    @classmethod
-    def _dates_as_text(cls, value: Any) -> Any:
-        return value.isoformat() if isinstance(value, date | datetime) else value
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:
@@ -189,7 +181,7 @@ class ValidationSettings(Section):
 
 class ModelSettings(Section):
     kind: Literal["tft"] = "tft"
-    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], AfterValidator(_distinct)] = [
+    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], AfterValidator(distinct)] = [
         0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98
     ]  # fmt: skip
     hidden_size: Count = 16
@@ -212,12 +204,6 @@ class ModelSettings(Section):
         if self.attention_head_size > self.hidden_size:
             raise ValueError("attention_head_size, the number of heads, is above hidden_size. Lower it.")
         return self
-
-
-def parse_duration(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)", text)) or not float(match[1]):
-        raise ValueError(f"{text!r} is not a duration such as 60s, 5m or 1h.")
-    return float(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
 
 
 class TrainSettings(Section):
@@ -260,18 +246,12 @@ class TrainSettings(Section):
         return value
 
 
-def parse_store_size(size: int | str) -> int:
-    with suppress(ValidationError):
-        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= SMALLEST_OBJECT_STORE:
-            return count
-    raise ValueError(f"{size!r} is not a size of at least 80MB, such as 500MB or 4GB.")
-
-
 class ScaleSettings(Section):
     workers: Literal["auto"] | Count | tuple[Count, Count] = "auto"
     cpus_per_worker: Literal["auto"] | Count = "auto"
     use_gpu: Literal["auto"] | bool = "auto"
     object_store_memory: Count | Text = "auto"
+    spill_directory: PathText | None = None
     max_wait: Text = "10m"
 
     @field_validator("workers")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PathLike = str | os.PathLike[str]
+_STORE_FOR_FORECASTS = "80MB"  # rows and forecasts go through storage
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Run:
     def __init__(self, path: PathLike) -> None:
         self._folder = RunFolder(Location.of(path))
         self.path = self._folder.root.uri
+        try:
+            self._folder.job.require_answer()
+        except OSError as error:
+            raise InputError(f"Cannot open the run in {self._folder.root}: {error}. Check the path.") from None
         if not self._folder.job.exists() and not has_model(self._folder.model):
             raise InputError(
                 f"There is no run in {self._folder.root}. Give the folder that `raypipe train` made, "
@@ -87,7 +92,7 @@ class Run:
         request = Request.checked(self._folder.model, folder, [os.fspath(each) for each in listed], origin)
         require_writable(folder, "--out")
         # The machine that forecasts need not be like the one that trained.
-        scale = ScaleSettings(workers=1, use_gpu=False, object_store_memory=request.job.scale.object_store_memory)
+        scale = ScaleSettings(workers=1, use_gpu=False, object_store_memory=_STORE_FOR_FORECASTS)
         with command(request.job.model_copy(update={"scale": scale}), address, self._folder.root) as context:
             context.needs(request.source, folder, "--out")
             return forecast(request, context)

@@ -12,8 +12,10 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raypipe.errors import InputError
+from raypipe.outages import patiently
 
 PARTIAL_PREFIX = ".partial-"
+_HARMLESS_OPTIONS = ("endpoint_override", "scheme", "region", "enable_tls", "credential_kind", "project_id")
 
 
 @lru_cache(maxsize=32)
@@ -23,18 +25,31 @@ def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
     try:
         filesystem, base = fs.FileSystem.from_uri(root)
     except (pa.ArrowException, OSError, ValueError, ImportError) as error:
-        cause = str(error).replace(root, without_secrets(root))
-        raise InputError(f"Cannot open {without_secrets(root)}: {cause}. Check the URI.") from None
+        raise InputError(f"Cannot open {without_secrets(root)}: {_scrubbed(error, root)}. Check the URI.") from None
     return filesystem, base.rstrip("/")
 
 
+def _scrubbed(error: Exception, root: str) -> str:
+    parts, text = urlsplit(root), str(error).replace(root, without_secrets(root))
+    options = (pair.partition("=") for pair in parts.query.split("&"))
+    for secret in [parts.password, *(value for name, _, value in options if name in ("sig", "client_secret"))]:
+        text = text.replace(secret, "***").replace(unquote(secret), "***") if secret else text
+    return text
+
+
 def without_secrets(text: str) -> str:
-    """A URI without its password and query, which may hold keys. Any other text is unchanged."""
+    """A URI without its keys, and without any option that might be one. Any other text is unchanged."""
     if "://" not in text:
         return text
     parts = urlsplit(text)
     host = parts.netloc.rpartition("@")[2] if parts.password else parts.netloc
-    return f"{parts.scheme}://{host}{parts.path}"
+    query = "&".join(pair for pair in parts.query.split("&") if pair.partition("=")[0] in _HARMLESS_OPTIONS)
+    return f"{parts.scheme}://{host}{parts.path}{'?' * bool(query)}{query}"
+
+
+def portable(path: str) -> str:
+    """The form to store: absolute, and without keys."""
+    return without_secrets(path) if "://" in path else Location.of(path).path
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,10 @@ class Location:
         if "://" not in text:
             return cls("", os.path.normpath(Path(text).expanduser().absolute()))
         parts = urlsplit(text)
+        if ":" in parts.netloc and "@" not in parts.netloc and "@" in parts.path:
+            raise InputError(
+                f"A {parts.scheme}:// URI seems to have a key with a slash in it. Write each / there as %2F."
+            )
         if parts.scheme == "file":
             return cls.of(unquote(parts.path))
         return cls(urlunsplit((parts.scheme, parts.netloc, "", parts.query, "")), parts.path.rstrip("/"))
@@ -58,7 +77,10 @@ class Location:
         return Location(self.root, f"{self.path.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
-        return without_secrets(self.root) + self.path
+        return without_secrets(self.root).partition("?")[0] + self.path
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     @property
     def uri(self) -> str:
@@ -92,8 +114,19 @@ class Location:
             return str(Path(self.path).relative_to(Path.cwd()))
         return str(self)
 
+    def with_keys_of(self, other: "Location") -> "Location":
+        """Runs store no keys, but those that open a run may open its data."""
+        return Location(other.root, self.path) if self.root == without_secrets(other.root) else self
+
+    def require_answer(self) -> None:
+        """Raises OSError at once, where any other call would wait for the storage to come back."""
+        try:
+            self.filesystem.get_file_info(self.filesystem_path)
+        except OSError as error:
+            raise OSError(_scrubbed(error, self.root) if self.root else error) from None
+
     def info(self) -> fs.FileInfo:
-        return self.filesystem.get_file_info(self.filesystem_path)
+        return patiently(lambda: self.filesystem.get_file_info(self.filesystem_path))
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
@@ -102,18 +135,21 @@ class Location:
         """What lies in this folder, sorted by path; nothing if there is no such folder."""
         selector = fs.FileSelector(self.filesystem_path, allow_not_found=True, recursive=recursive)
         base = len(_filesystem(self.root)[1])
-        infos = sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
+        infos = sorted(patiently(lambda: self.filesystem.get_file_info(selector)), key=lambda info: info.path)
         return [(Location(self.root, info.path[base:]), info) for info in infos]
 
     def children(self) -> list["Location"]:
         return [location for location, _ in self.entries()]
 
     def open(self) -> pa.NativeFile:
-        return self.filesystem.open_input_file(self.filesystem_path)
+        return patiently(lambda: self.filesystem.open_input_file(self.filesystem_path))
 
     def read(self) -> bytes:
-        with self.open() as file:
-            return bytes(file.read())
+        def download() -> bytes:
+            with self.filesystem.open_input_file(self.filesystem_path) as file:
+                return bytes(file.read())
+
+        return patiently(download)
 
     def make_folder(self) -> None:
         if self.is_local:  # object storage has no folders
@@ -121,9 +157,8 @@ class Location:
 
     def write(self, content: bytes | pa.Buffer, durable: bool = False) -> None:
         """Replace the file at once, so that no reader sees part of it. `durable` outlasts a power cut."""
-        if not self.is_local:  # an object appears only when its upload completes
-            with self.filesystem.open_output_stream(self.filesystem_path, compression=None) as stream:
-                stream.write(content)
+        if not self.is_local:
+            patiently(lambda: self._upload(content))
             return
         self.parent.make_folder()
         partial = Path(self.path).with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
@@ -134,16 +169,27 @@ class Location:
                     file.flush()
                     os.fsync(file.fileno())
             partial.replace(self.path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.shown()) from None
         finally:
             partial.unlink(missing_ok=True)
 
+    def _upload(self, content: bytes | pa.Buffer) -> None:
+        """An object appears only when its upload completes."""
+        with self.filesystem.open_output_stream(self.filesystem_path, compression=None) as stream:
+            stream.write(content)
+
     def move_to(self, destination: "Location") -> None:
-        self.filesystem.move(self.filesystem_path, destination.filesystem_path)
+        if self.is_local:
+            self.filesystem.move(self.path, destination.path)
+        else:  # Azure's flat storage cannot move, and the others do just this
+            destination.write(self.read())
+            self.remove()
 
     def remove(self) -> None:
         """Remove the file, or the folder and all in it, if it is there."""
         with suppress(FileNotFoundError):
             if self.info().type == fs.FileType.Directory:
-                self.filesystem.delete_dir(self.filesystem_path)
+                patiently(lambda: self.filesystem.delete_dir(self.filesystem_path))
             elif self.exists():
-                self.filesystem.delete_file(self.filesystem_path)
+                patiently(lambda: self.filesystem.delete_file(self.filesystem_path))

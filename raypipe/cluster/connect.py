@@ -4,11 +4,13 @@ import os
 import shutil
 import signal
 import socket
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from types import FrameType
 from unittest import mock
 
@@ -18,11 +20,13 @@ import ray
 from raypipe.cluster import internals, survey
 from raypipe.cluster.local_state import LocalCluster
 from raypipe.cluster.machine import LOOPBACK_ENVIRONMENT, make_ray_temp_dir
-from raypipe.cluster.sizing import Sizing, size_joined, size_private
+from raypipe.cluster.sizing import BlockRoom, Sizing, size_joined, size_private
+from raypipe.data import budget
 from raypipe.errors import InputError, RaypipeError
 from raypipe.job import Job
 
 _BYTES_A_TASK = 1_000_000_000
+_BLOCKS_SHARE_OF_STORE = 0.7  # Ray spills from 0.8 on, and windows need room too
 
 
 @contextmanager
@@ -59,6 +63,17 @@ class Cluster:
     @cached_property
     def can_grow(self) -> bool:
         return not self.is_private and survey.autoscales()
+
+    def room_for_blocks(self) -> BlockRoom:
+        return BlockRoom(
+            int(_BLOCKS_SHARE_OF_STORE * sum(internals.node_memory("object_store_memory"))), survey.spill_room()
+        )
+
+    @property
+    def memory_for_a_task(self) -> int:
+        if self.is_private:
+            return internals.this_machine()[1]
+        return max(internals.node_memory("memory"), default=0)
 
     def sizing(self, job: Job) -> Sizing:
         nodes = list(internals.usable_nodes().values())
@@ -113,6 +128,9 @@ def _private(job: Job) -> Iterator[Sizing]:
     sizing = size_private(job, machine, memory)
     # Logical CPUs: one more than the trainers hold, and no more tasks at once than fit in memory.
     cpus = max(sizing.most * sizing.cpus + 1, min(machine.cpus, memory // 2 // _BYTES_A_TASK))
+    store = job.scale.object_store_bytes
+    budget.require_memory("The object store", store or 0, memory // 10 * 8, "Lower scale.object_store_memory.")
+    spill = _spill_folder(job.scale.spill_directory)
     folder = make_ray_temp_dir()
     earlier = set(psutil.Process().children())
     daemons: set[psutil.Process] = set()
@@ -122,7 +140,9 @@ def _private(job: Job) -> Iterator[Sizing]:
                 ray.init(
                     address="local",
                     num_cpus=cpus,
-                    object_store_memory=job.scale.object_store_bytes,
+                    object_store_memory=store,
+                    object_spilling_directory=spill,
+                    _system_config={"max_io_workers": max(1, min(machine.cpus // 4, 4))},  # each is a process
                     include_dashboard=False,
                     _temp_dir=folder,
                 )
@@ -131,7 +151,18 @@ def _private(job: Job) -> Iterator[Sizing]:
         finally:
             with handling(lambda *_: None, signal.SIGINT, signal.SIGTERM):
                 _end(daemons or set(psutil.Process().children()) - earlier)  # or interrupted while starting
-                shutil.rmtree(folder, ignore_errors=True)
+                for each in filter(None, (folder, spill)):
+                    shutil.rmtree(each, ignore_errors=True)
+
+
+def _spill_folder(directory: str | None) -> str | None:
+    if directory is None:
+        return None
+    try:
+        (folder := Path(directory).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
+        return tempfile.mkdtemp(prefix="raypipe-spill-", dir=folder)
+    except OSError as error:
+        raise InputError(f"Cannot spill to {directory}: {error.strerror}. Change scale.spill_directory.") from None
 
 
 def _end(daemons: set[psutil.Process]) -> None:

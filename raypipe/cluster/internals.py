@@ -1,9 +1,11 @@
 """What raypipe needs from Ray and Ray has no public interface for."""
 
+import json
 import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 from unittest import mock
 
 import grpc
@@ -69,6 +71,13 @@ def usable_nodes() -> dict[str, Node]:
     }
 
 
+def node_memory(kind: str) -> list[int]:
+    """The bytes of `memory` or `object_store_memory` of each node with CPUs."""
+    return [
+        int(node["Resources"].get(kind, 0)) for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
+    ]
+
+
 def free_room() -> dict[str, Node]:
     """What is not in use on each usable node."""
     free = ray._private.state.available_resources_per_node()
@@ -118,10 +127,25 @@ def drain(address: str, node_id: str, notice_s: int) -> None:
                 return
 
 
-def spilled_bytes() -> int | None:
-    """What the whole cluster has spilled since it started, or None if a node does not answer."""
+class StoreTraffic(NamedTuple):
+    spilled: int
+    restored: int
+
+
+def spill_folders() -> list[str]:
+    """This node's, or none if it does not spill to a disk."""
+    node: Any = ray._private.worker._global_node
+    config = json.loads(ray._config.object_spilling_config() or "{}")
+    if config and config["type"] != "filesystem":
+        return []
+    folders = config["params"]["directory_path"] if config else node.get_session_dir_path()
+    return [folders] if isinstance(folders, str) else folders
+
+
+def store_traffic() -> StoreTraffic | None:
+    """The bytes of the whole cluster since it started, or None if a node does not answer."""
     try:
         reply = internal_api.get_memory_info_reply(ray._private.state.state, timeout_seconds=3)
-        return int(reply.store_stats.spilled_bytes_total)
+        return StoreTraffic(reply.store_stats.spilled_bytes_total, reply.store_stats.restored_bytes_total)
     except Exception:  # gRPC and Ray raise many kinds, and a statistic must not fail a run
         return None

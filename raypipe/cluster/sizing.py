@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from raypipe.errors import InputError
 from raypipe.job import Job
+from raypipe.terminal import format_bytes
 
 _FEWEST_WINDOWS_A_WORKER = 32  # below this, a step is mostly overhead
 _MOST_THREADS = 4  # a TFT's operations are too small for more
@@ -34,6 +35,27 @@ class Sizing:
     @property
     def worker_needs(self) -> str:
         return f"{self.cpus} CPU{'s' * (self.cpus > 1)}{' and 1 GPU' * self.use_gpu}"
+
+
+@dataclass(frozen=True)
+class BlockRoom:
+    """The bytes that blocks may take in the object stores, and on their spill disks."""
+
+    store: int
+    spill: int
+
+    @property
+    def total(self) -> int:
+        return max(self.store, self.spill)  # a spilling store writes out all that it holds, sooner or later
+
+    def describe(self, size: int) -> str:
+        data = f"The {format_bytes(size)} of prepared data"
+        if size <= self.store:
+            return f"{data} fit in the object store."
+        if size <= self.total:
+            return f"{data} exceed the object store, which spills them to disk."
+        rest = format_bytes(size - self.total)
+        return f"{data} exceed the object store and its spill disks: {rest} stream from the cache."
 
 
 def _uses_gpu(job: Job, gpus: int) -> bool:

@@ -11,6 +11,7 @@ import ray.data
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raypipe.errors import RaypipeError
+from raypipe.outages import patiently, storage_failure
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -53,11 +54,17 @@ def run_stage(name: str, work: Callable[[Item], Result], items: Sequence[Item], 
     def apply(task: pa.Table) -> pa.Table:
         outcome: Result | RaypipeError
         try:
-            outcome = work(pickle.loads(task["item"][0].as_py()))
+            outcome = patiently(lambda: work(pickle.loads(task["item"][0].as_py())))
         except RaypipeError as error:
             outcome = error
+        except OSError as error:
+            if not (failure := storage_failure(error)):
+                raise
+            outcome = failure
         return pa.table({"outcome": pa.array([pickle.dumps(outcome)], pa.large_binary())})
 
+    if not items:
+        return
     apply.__name__ = apply.__qualname__ = name
     tasks = one_block_each(name, [{"item": pickle.dumps(item)} for item in items])
     results = tasks.map_batches(apply, batch_size=1, batch_format="pyarrow", num_cpus=1, num_gpus=gpus)

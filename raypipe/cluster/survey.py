@@ -1,6 +1,12 @@
 """Asking a joined cluster's nodes what only they know."""
 
+import shutil
+import socket
 import uuid
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import psutil
 import ray
@@ -9,37 +15,61 @@ from raypipe.cluster import internals
 from raypipe.errors import InputError
 from raypipe.storage import Location
 
+Answer = TypeVar("Answer")
 _TIMEOUT_S = 30
+_SPARE_DISK = 0.05  # Ray fails tasks once less than this is free
+_SHARE_OF_FREE_DISK = 0.5  # checkpoints and other jobs need room too
 
 
 def _is_there(location: Location) -> bool:
     try:
+        location.require_answer()
         return location.exists()
     except (OSError, InputError):
         return False
 
 
-def require_reachable(location: Location, what: str, fix: str) -> None:
-    """Refuse a file that some node with CPUs does not see. One that does not answer is about to be lost anyway."""
+def _ask_nodes(question: Callable[[], Answer]) -> dict[str, Answer]:
+    """Of each node with CPUs, by id. One that does not answer is about to be lost anyway."""
     here = ray.get_runtime_context().get_node_id()
-    others = [node_id for node_id, node in internals.usable_nodes().items() if node.cpus and node_id != here]
-    look = ray.remote(num_cpus=0, max_retries=0)(_is_there)
-    answers = {look.options(label_selector={"ray.io/node-id": each}).remote(location): each for each in others}
+    nodes = [node_id for node_id, node in internals.usable_nodes().items() if node.cpus]
+    found = {here: question()} if here in nodes else {}
+    ask = ray.remote(num_cpus=0, max_retries=0)(lambda: question()).options
+    answers = {ask(label_selector={"ray.io/node-id": each}).remote(): each for each in nodes if each != here}
     ready, late = ray.wait(list(answers), num_returns=len(answers), timeout=_TIMEOUT_S) if answers else ([], [])
     for answer in late:
         ray.cancel(answer)
     for answer in ready:
         try:
-            seen = ray.get(answer)
+            found[answers[answer]] = ray.get(answer)
         except ray.exceptions.RayTaskError as error:
             raise InputError(
                 f"A node cannot run raypipe: {error.cause}. Install the same raypipe on every node."
             ) from None
         except ray.exceptions.RayError:
             continue
+    return found
+
+
+def require_reachable(location: Location, what: str, fix: str) -> None:
+    for node_id, seen in _ask_nodes(partial(_is_there, location)).items():
         if not seen:
-            host = next(node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == answers[answer])
-            raise InputError(f"The node {answers[answer][:8]} at {host} cannot reach {what}. {fix}")
+            host = next(node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == node_id)
+            raise InputError(f"The node {node_id[:8]} at {host} cannot reach {what}. {fix}")
+
+
+def _spill_disks() -> dict[tuple[str, int], int]:
+    """The bytes that may be spilled, by host and device, since nodes and folders may share a disk."""
+    room = {}
+    for folder in filter(Path.exists, map(Path, internals.spill_folders())):
+        disk = shutil.disk_usage(folder)
+        spare = disk.free - _SPARE_DISK * disk.total
+        room[socket.gethostname(), folder.stat().st_dev] = max(int(_SHARE_OF_FREE_DISK * spare), 0)
+    return room
+
+
+def spill_room() -> int:
+    return sum({disk: room for node in _ask_nodes(_spill_disks).values() for disk, room in node.items()}.values())
 
 
 def require_shared(folder: Location, setting: str) -> None:

@@ -15,14 +15,23 @@ from raypipe.data.inputs import Inputs
 from raypipe.data.packing import Arrays
 from raypipe.data.panel import Panel, ranges
 from raypipe.data.split import Segments
+from raypipe.job import Job
 
 BLOCK_BYTES = 4_000_000
-_ROW_ARRAYS = ("target", "level", "weight", "cat", "real")
+ROW_ARRAYS = ("target", "level", "weight", "cat", "real")
 _SERIES_ARRAYS = ("series", "scale", "static_cat", "static_real")
 
 
+def step_bytes(inputs: Inputs) -> int:
+    return 20 + 4 * len(inputs.varying_categoricals + inputs.varying_reals)
+
+
 def rows_per_block(inputs: Inputs) -> int:
-    return max(1, BLOCK_BYTES // (20 + 4 * len(inputs.varying_categoricals + inputs.varying_reals)))
+    return max(1, BLOCK_BYTES // step_bytes(inputs))
+
+
+def longest_segment(job: Job) -> int:
+    return max(rows_per_block(Inputs.of(job.data)), 4 * job.window.max_encoder_length)
 
 
 def encode_panel(
@@ -67,14 +76,15 @@ def split_into_blocks(
         if lengths[members].sum() <= 2 * block_rows:
             part_of[:] = 0
         for part in np.unique(part_of):
-            yield f"{number:06d}-{part:04d}", _block(encoded, segments, members[part_of == part])
+            yield f"{number:06d}-{part:04d}", block_of(encoded, segments, members[part_of == part])
 
 
-def _block(encoded: Arrays, segments: Segments, members: np.ndarray) -> Arrays:
+def block_of(encoded: Arrays, segments: Segments, members: np.ndarray, rows_dropped: int = 0) -> Arrays:
+    """`encoded` may lack its first `rows_dropped` rows."""
     series, start = segments.series[members], segments.start[members]
     lengths = segments.stop[members] - start
-    offset, rows = np.cumsum(lengths) - lengths, ranges(start, lengths)
-    block = {name: encoded[name][rows] for name in _ROW_ARRAYS}
+    offset, rows = np.cumsum(lengths) - lengths, ranges(start - rows_dropped, lengths)
+    block = {name: encoded[name][rows] for name in ROW_ARRAYS}
     block |= {name: encoded[name][series] for name in _SERIES_ARRAYS}
     block["offset"] = offset
     block["first_step"] = encoded["first_step"][series] + start - encoded["offset"][series]

@@ -10,15 +10,18 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from raypipe.data.encoders import Encoders
+from raypipe.data.files import DataFile
 from raypipe.data.packing import from_bytes
 from raypipe.data.report import DataReport
 from raypipe.data.source import Source
 from raypipe.data.split import Split
 from raypipe.data.timegrid import TimeGrid
 from raypipe.job import Job
-from raypipe.storage import Location
+from raypipe.lease import LEASE_FILES
+from raypipe.storage import Location, portable
 
 CACHE_VERSION = 1
+CACHE_FOLDER = "_cache"
 
 
 class BlockEntry(BaseModel):
@@ -38,23 +41,39 @@ class Manifest(BaseModel):
     report: DataReport
     blocks: list[BlockEntry]
 
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
     def window_counts(self, split: Split) -> np.ndarray:
         return np.array([getattr(block, split) for block in self.blocks], np.int64)
 
 
+class Origin(BaseModel):
+    """What a cache was made from. It is written first."""
+
+    paths: list[str]
+    stamp: str
+
+
+def stamp_of(files: list[DataFile]) -> str:
+    """Changes when a file is added, removed or written."""
+    listed = [(str(file.location), file.size, file.changed_ns) for file in files]
+    return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
+
+
 def write_parquet(table: pa.Table, location: Location, durable: bool = False) -> None:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
+    pq.write_table(table, sink, row_group_size=1 << 16)
     location.write(sink.getvalue(), durable)
 
 
 def read_parquet(location: Location) -> pa.Table:
-    with location.open() as file:
-        return pq.ParquetFile(file).read().combine_chunks()
+    return pq.ParquetFile(pa.BufferReader(location.read())).read().combine_chunks()
 
 
 def cache_root(job: Job) -> Location:
-    return Location.of(job.storage) / "_cache"
+    return Location.of(job.storage) / CACHE_FOLDER
 
 
 @dataclass(frozen=True)
@@ -66,7 +85,7 @@ class Cache:
         """The cache for these files as they are now, and for the settings that shape the blocks."""
         identity = [
             CACHE_VERSION,
-            [(str(file.location), file.size, file.modified_ns) for file in source.files],
+            stamp_of(source.files),
             job.data.model_dump(exclude={"path"}),
             job.window.model_dump(),
             job.validation.model_dump(include={"length", "start", "align"}),
@@ -76,6 +95,10 @@ class Cache:
     @property
     def manifest_file(self) -> Location:
         return self.folder / "manifest.json"
+
+    @property
+    def origin_file(self) -> Location:
+        return self.folder / "origin.json"
 
     @property
     def encoders_file(self) -> Location:
@@ -88,6 +111,19 @@ class Cache:
 
     def block_file(self, name: str) -> Location:
         return self.folder / "blocks" / f"{name}.arrow"
+
+    def empty(self) -> None:
+        """For the holder of its lease, whose files stay."""
+        self.manifest_file.remove()
+        for each in self.folder.children():
+            if each.name not in LEASE_FILES:
+                each.remove()
+
+    def begin(self, job: Job, source: Source) -> None:
+        """Drop what an interrupted prepare left."""
+        self.empty()
+        origin = Origin(paths=[portable(path) for path in job.data.paths], stamp=stamp_of(source.files))
+        self.origin_file.write(origin.model_dump_json().encode())
 
     def manifest(self) -> Manifest | None:
         """None unless all that the manifest lists is there."""

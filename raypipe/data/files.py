@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from pyarrow import fs
 
@@ -18,7 +19,7 @@ Entry = tuple[Location, fs.FileInfo]
 class DataFile:
     location: Location
     size: int
-    modified_ns: int | None
+    changed_ns: int | None
 
 
 def find_files(paths: list[str], ignored: Sequence[Location] = ()) -> list[DataFile]:
@@ -27,6 +28,7 @@ def find_files(paths: list[str], ignored: Sequence[Location] = ()) -> list[DataF
     for path in paths:
         location = Location.of(path)
         try:
+            location.require_answer()
             entries = _expand(location, ignored)
         except OSError as error:
             raise InputError(f"Cannot list {location.shown()}: {error}. Check data.path.") from None
@@ -37,8 +39,13 @@ def find_files(paths: list[str], ignored: Sequence[Location] = ()) -> list[DataF
                 "or a glob. Relative paths start at the working directory."
             )
         found.update(entries)
-    files = [DataFile(location, info.size, info.mtime_ns) for location, info in found.items()]
+    files = [DataFile(location, info.size, _changed_ns(location, info)) for location, info in found.items()]
     return sorted(files, key=lambda file: str(file.location))
+
+
+def _changed_ns(location: Location, info: fs.FileInfo) -> int | None:
+    """Copying tools set the modification time back, but cannot do so with the inode's."""
+    return max(info.mtime_ns, Path(location.path).stat().st_ctime_ns) if location.is_local else info.mtime_ns
 
 
 def _expand(location: Location, ignored: Sequence[Location]) -> list[Entry]:
@@ -55,12 +62,13 @@ def _expand(location: Location, ignored: Sequence[Location]) -> list[Entry]:
 
 def _visible(folder: Location, ignored: Sequence[Location]) -> list[Entry]:
     """Writers mark their side files, such as _SUCCESS and .crc, by the first character."""
-    if (folder / "_delta_log").exists():
+    entries = folder.entries()
+    if any(entry.name == "_delta_log" for entry, _ in entries):
         raise InputError(
             f"{folder.shown()} is a Delta table, whose files may hold deleted rows. "
             "Export its current version to plain parquet."
         )
-    return [(entry, info) for entry, info in folder.entries() if entry.name[0] not in "._" and entry not in ignored]
+    return [(entry, info) for entry, info in entries if entry.name[0] not in "._" and entry not in ignored]
 
 
 def _parquet_under(folder: Location, ignored: Sequence[Location]) -> list[Entry]:

@@ -1,34 +1,38 @@
 """Bringing each series' rows together, through storage: scatter rows into buckets, then read a bucket.
 
-A bucket is a range of key hashes. Each scatter task writes files that have one record batch a bucket.
+A bucket is a range of key hashes. Each scatter task writes files that have one record batch a bucket. Where there
+are so many buckets that those would be tiny, rows go into groups of buckets first, and each group is scattered again.
 """
 
 import operator
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from raypipe.data.batch_files import in_tables, read_batch, write_batches
 from raypipe.data.frequency import TimeSummary
 from raypipe.data.hashing import hash_range, range_count
 from raypipe.data.rows import read_rows
-from raypipe.data.source import Source, clock_of, column_roles
+from raypipe.data.source import Part, Source, clock_of, column_roles, nothing_passes
+from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
 from raypipe.job import DataSettings
 from raypipe.storage import Location
 
 VALUES_PER_TASK = 10_000_000
 MOST_BUCKETS = 1 << 16
+MOST_BATCHES_A_FILE = 512
 _MOST_FILES_PER_TASK = 256
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Share = list[tuple[Location, list[int]]]  # files and their row groups
 
 
 class RunStage(Protocol):
@@ -39,85 +43,142 @@ class RunStage(Protocol):
 
 @dataclass(frozen=True)
 class Buckets:
-    files: list[Location]
+    folder: Location
+    files: list[list[str]]  # for each group of buckets
     count: int
+    slot_sizes: np.ndarray  # the rows in each of MOST_BUCKETS ranges
+    times: TimeSummary
+    left_out: tuple[int, ...] = ()  # hashes
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.slot_sizes.reshape(self.count, -1).sum(axis=1)
+
+    def with_a_slot_above(self, rows: int) -> list[int]:
+        return np.flatnonzero(self.slot_sizes.reshape(self.count, -1).max(axis=1) > rows).tolist()
+
+    def without(self, rows_by_hash: dict[int, int]) -> "Buckets":
+        sizes = self.slot_sizes.copy()
+        for key_hash, rows in rows_by_hash.items():
+            sizes[hash_range(np.array([key_hash], np.uint64), MOST_BUCKETS)] -= rows
+        return replace(self, slot_sizes=sizes, left_out=tuple(rows_by_hash))
+
+    def batches(self, bucket: int) -> Iterator[pa.RecordBatch]:
+        group, number = divmod(bucket, self.count // len(self.files))
+        left_out = np.array(self.left_out, np.uint64)
+        left_out = left_out[hash_range(left_out, self.count) == bucket]
+        for name in self.files[group]:
+            batch = read_batch(self.folder / name, number)
+            yield batch.filter(~np.isin(batch["hash"].to_numpy(), left_out)) if len(left_out) else batch
+
+    def read(self, buckets: Iterable[int]) -> pa.Table | None:
+        sizes = self.sizes
+        batches = [batch for bucket in buckets if sizes[bucket] for batch in self.batches(bucket)]
+        return pa.Table.from_batches(batches).combine_chunks() if batches else None
+
+
+@dataclass(frozen=True)
+class _Scattered:
+    name: str
+    slot_sizes: np.ndarray
     times: TimeSummary
 
-    def read(self, buckets: Iterable[int]) -> pa.Table:
-        buckets = list(buckets)
-        batches = []
-        for location in self.files:
-            with location.open() as file:
-                reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-                batches += [reader.get_batch(bucket) for bucket in buckets]
-        return pa.Table.from_batches(batches).combine_chunks()
+
+def rows_per_task(data: DataSettings) -> int:
+    return max(1, VALUES_PER_TASK // len(column_roles(data)))
+
+
+def in_pieces(rows: pa.Table, data: DataSettings, grid: TimeGrid, ranges: int = MOST_BUCKETS) -> Iterator[pa.Table]:
+    """A bucket's rows, cut between hash ranges where filling the gaps would make them too many for a task."""
+    spans = rows.group_by("hash", use_threads=False).aggregate([("time", "min"), ("time", "max")]).sort_by("hash")
+    steps = grid.steps_from(spans["time_max"].to_numpy()) - grid.steps_from(spans["time_min"].to_numpy()) + 1.0
+    if steps.sum() <= 1.5 * rows_per_task(data):
+        yield rows
+        return
+    present, first_series = np.unique(hash_range(spans["hash"].to_numpy(), ranges), return_index=True)
+    piece_of_range = (np.cumsum(steps) - steps)[first_series] // rows_per_task(data)
+    piece_of_row = piece_of_range[np.searchsorted(present, hash_range(rows["hash"].to_numpy(), ranges))]
+    for piece in np.unique(piece_of_range):
+        yield rows.filter(piece_of_row == piece)
 
 
 @contextmanager
 def scattered(source: Source, data: DataSettings, folder: Location, run_stage: RunStage) -> Iterator[Buckets]:
     """The source's rows in buckets, which last in a scratch folder under `folder` until the block ends."""
-    task_rows = max(1, VALUES_PER_TASK // len(column_roles(data)))
+    task_rows = rows_per_task(data)
     count = min(range_count(source.rows, task_rows), MOST_BUCKETS)
     zone = clock_of(source.id_types.field(data.time).type)[1]
     scratch = folder / f"_scratch-{uuid.uuid4().hex}"
-    work = partial(_scatter, data=data, zone=zone, count=count, task_rows=task_rows, scratch=scratch)
+    work = partial(_scatter, data=data, zone=zone, count=count, task_rows=task_rows, folder=scratch / "read")
     try:
-        results = list(run_stage("read", work, list(enumerate(_shares(source, task_rows)))))
-        times = reduce(operator.or_, (summary for result in results for _, summary in result))
+        batch_sizes, sizes, summaries = {}, np.zeros(MOST_BUCKETS, np.int64), []
+        for written in run_stage("read", work, list(enumerate(_shares(source, task_rows)))):
+            for file in written:
+                batch_sizes[file.name] = file.slot_sizes.reshape(min(count, MOST_BATCHES_A_FILE), -1).sum(axis=1)
+                summaries.append(file.times)
+                sizes += file.slot_sizes
+        if not summaries:
+            raise nothing_passes()
+        times = reduce(operator.or_, summaries)
         if not times.has_targets:
             raise InputError(f"The target {data.target!r} is empty in every row. Check data.target.")
-        yield Buckets([file for result in results for file, _ in result], count, times)
+        buckets = Buckets(scratch / "read", [list(batch_sizes)], count, sizes, times)
+        if count > MOST_BATCHES_A_FILE:
+            buckets = _regrouped(buckets, batch_sizes, task_rows, scratch / "regrouped", run_stage)
+        yield buckets
     finally:
         scratch.remove()
 
 
-def _shares(source: Source, task_rows: int) -> list[Share]:
-    shares: list[Share] = [[]]
+def _shares(source: Source, task_rows: int) -> list[list[Part]]:
+    shares: list[list[Part]] = [[]]
     rows = 0
-    for file, row_groups in zip(source.files, source.row_groups, strict=True):
-        for number, group_rows in enumerate(row_groups):
-            if not group_rows:
-                continue
+    for part in source.parts:
+        for number, group_rows in part.row_groups.items():
             if rows and (rows + group_rows > task_rows or len(shares[-1]) > _MOST_FILES_PER_TASK):
                 shares.append([])
                 rows = 0
-            if not shares[-1] or shares[-1][-1][0] != file.location:
-                shares[-1].append((file.location, []))
-            shares[-1][-1][1].append(number)
+            if not shares[-1] or shares[-1][-1].location != part.location:
+                shares[-1].append(replace(part, row_groups={}))
+            shares[-1][-1].row_groups[number] = group_rows
             rows += group_rows
     return shares
 
 
-def _read_share(share: Share, data: DataSettings, task_rows: int) -> Iterator[pa.Table]:
-    """One table, or several if a single row group is more than a task should hold."""
-    tables, rows = [], 0
-    for location, row_groups in share:
-        for table in read_rows(location, row_groups, data, batch_rows=task_rows):
-            tables.append(table)
-            rows += table.num_rows
-            if rows >= task_rows:
-                yield pa.concat_tables(tables).combine_chunks()
-                tables, rows = [], 0
-    if rows:
-        yield pa.concat_tables(tables).combine_chunks()
-
-
 def _scatter(
-    task: tuple[int, Share], data: DataSettings, zone: str | None, count: int, task_rows: int, scratch: Location
-) -> list[tuple[Location, TimeSummary]]:
+    task: tuple[int, list[Part]], data: DataSettings, zone: str | None, count: int, task_rows: int, folder: Location
+) -> list[_Scattered]:
+    """One file, or several if a single row group is more than a task should hold."""
     number, share = task
-    written = []
-    for part, rows in enumerate(_read_share(share, data, task_rows)):
-        buckets = hash_range(rows["hash"].to_numpy(), count).astype(np.uint16)  # sorts in linear time
-        (ordered,) = rows.take(np.argsort(buckets, kind="stable")).to_batches()
-        sizes = np.bincount(buckets, minlength=count)
-        sink = pa.BufferOutputStream()
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.ipc.new_file(sink, rows.schema, options=options) as writer:
-            for end, size in zip(np.cumsum(sizes), sizes, strict=True):
-                writer.write_batch(ordered.slice(end - size, size))
-        location = scratch / f"{number}-{part}.arrow"
-        location.write(sink.getvalue())
-        observed = ~np.isnan(rows["target"].to_numpy())
-        written.append((location, TimeSummary.of(rows["time"].to_numpy(), observed, zone)))
+    written, batches = [], min(count, MOST_BATCHES_A_FILE)
+    pieces = (table for part in share for table in read_rows(part, data, batch_rows=max(1, task_rows // 8)))
+    for piece, rows in enumerate(in_tables(pieces, task_rows)):
+        name, slots = f"{number}-{piece}.arrow", hash_range(rows["hash"].to_numpy(), MOST_BUCKETS)
+        write_batches(rows, slots // (MOST_BUCKETS // batches), batches, folder / name)
+        times = TimeSummary.of(rows["time"].to_numpy(), ~np.isnan(rows["target"].to_numpy()), zone)
+        written.append(_Scattered(name, np.bincount(slots, minlength=MOST_BUCKETS).astype(np.int32), times))
     return written
+
+
+def _regrouped(
+    coarse: Buckets, batch_sizes: dict[str, np.ndarray], task_rows: int, folder: Location, run_stage: RunStage
+) -> Buckets:
+    sizes = np.array(list(batch_sizes.values()))  # [file, group]
+    tasks = []
+    for group, task_of_file in enumerate(((np.cumsum(sizes, axis=0) - sizes) // task_rows).T):
+        firsts = [*np.unique(task_of_file, return_index=True)[1].tolist(), len(sizes)]
+        tasks += [(group, slice(*ends)) for ends in pairwise(firsts) if sizes[slice(*ends), group].any()]
+    files: list[list[str]] = [[] for _ in range(sizes.shape[1])]
+    work = partial(_scatter_again, coarse=coarse, within=coarse.count // len(files), folder=folder)
+    for (group, _), name in zip(tasks, run_stage("regroup", work, tasks), strict=True):
+        files[group].append(name)
+    coarse.folder.remove()
+    return replace(coarse, folder=folder, files=files)
+
+
+def _scatter_again(task: tuple[int, slice], coarse: Buckets, within: int, folder: Location) -> str:
+    group, files = task
+    rows = pa.Table.from_batches([read_batch(coarse.folder / name, group) for name in coarse.files[0][files]])
+    name = f"{group}-{files.start}.arrow"
+    write_batches(rows, hash_range(rows["hash"].to_numpy(), coarse.count) % within, within, folder / name)
+    return name

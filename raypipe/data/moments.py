@@ -24,15 +24,20 @@ class Moments:
         mean = np.bincount(groups, values, group_count) / np.maximum(count, 1)
         return cls(count, mean + shift, np.bincount(groups, (values - mean[groups]) ** 2, group_count))
 
-    def mean_and_deviation(self) -> tuple[float, float]:
-        """Over all groups. The deviation of a constant or empty column is 1, so that it can divide."""
-        total = self.count.sum()
+    def merged(self) -> "Moments":
+        """All groups as one."""
+        total = self.count.sum(keepdims=True)
         if not total:
-            return 0.0, 1.0
+            return Moments(total, np.zeros(1), np.zeros(1))
         count, mean = self.count[self.count > 0], self.mean[self.count > 0]
         overall = mean[0] + (count * (mean - mean[0])).sum() / total
-        squares = self.squares[self.count > 0].sum() + (count * (mean - overall) ** 2).sum()
-        return float(overall), float(np.sqrt(squares / total)) or 1.0
+        squares = self.squares[self.count > 0].sum() + (count * (mean - overall) ** 2).sum(keepdims=True)
+        return Moments(total, overall, squares)
+
+    def mean_and_deviation(self) -> tuple[float, float]:
+        """Over all groups. The deviation of a constant or empty column is 1, so that it can divide."""
+        whole = self.merged()
+        return float(whole.mean[0]), float(np.sqrt(whole.squares[0] / max(whole.count[0], 1))) or 1.0
 
     @classmethod
     def joined(cls, parts: list["Moments"]) -> "Moments":

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -154,12 +155,20 @@ def _layout(rows: SeriesRows, grid: TimeGrid, stop: np.ndarray, horizon: int) ->
     if history.sum(dtype=float) > max(FREE_STEPS, MOST_GROWTH * len(rows.step)):
         counts = np.bincount(rows.series, minlength=len(start))
         worst = int(np.argmax(history - counts))
-        raise InputError(
-            f"The series {name_series(rows.keys, worst)} has {counts[worst]:,} rows over {history[worst]:,} "
-            f"time steps of {grid.frequency}, from {grid.show(start[worst])} to {grid.show(stop[worst] - 1)}. "
-            "Correct any stray time, or round the times to a regular step."
-        )
+        raise _too_sparse(name_series(rows.keys, worst), counts[worst], start[worst], stop[worst], grid)
     return Layout(start, np.concatenate([[0], np.cumsum(history + filled * horizon)]))
+
+
+def require_dense(series: str, rows: int, start: int, stop: int, grid: TimeGrid) -> None:
+    if stop - start > max(FREE_STEPS, MOST_GROWTH * rows):
+        raise _too_sparse(series, rows, start, stop, grid)
+
+
+def _too_sparse(series: str, rows: int, start: int, stop: int, grid: TimeGrid) -> InputError:
+    return InputError(
+        f"The series {series} has {rows:,} rows over {stop - start:,} time steps of {grid.frequency}, from "
+        f"{grid.show(start)} to {grid.show(stop - 1)}. Correct any stray time, or round the times to a regular step."
+    )
 
 
 def _static(rows: SeriesRows, name: str, values: np.ndarray, text: pa.Array | None = None) -> np.ndarray:
@@ -185,12 +194,19 @@ def _static_labels(rows: SeriesRows, name: str) -> Labels:
     return Labels(np.nan_to_num(codes, nan=-1).astype(np.int32), labels.values)
 
 
-def unbroken_runs(panel: Panel, split_at_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The first and one-past-last positions of the stretches that no window may reach out of."""
+class Runs(NamedTuple):
+    """The stretches that no window may reach out of, with their first and one-past-last positions."""
+
+    series: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+
+
+def unbroken_runs(panel: Panel, split_at_gaps: bool) -> Runs:
     layout = panel.layout
     starts, stops = layout.offsets[:-1][layout.lengths > 0], layout.offsets[1:][layout.lengths > 0]
-    if not split_at_gaps:
-        return starts, stops
-    opens, closes = ~np.roll(panel.observed, 1), ~np.roll(panel.observed, -1)
-    opens[starts], closes[stops - 1] = True, True
-    return np.flatnonzero(panel.observed & opens), np.flatnonzero(panel.observed & closes) + 1
+    if split_at_gaps:
+        opens, closes = ~np.roll(panel.observed, 1), ~np.roll(panel.observed, -1)
+        opens[starts], closes[stops - 1] = True, True
+        starts, stops = np.flatnonzero(panel.observed & opens), np.flatnonzero(panel.observed & closes) + 1
+    return Runs(layout.series[starts], starts, stops)

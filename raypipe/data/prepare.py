@@ -1,27 +1,31 @@
 """Files to cached blocks in three stages: read into buckets, fit the encoders, encode."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from raypipe.data import blocks
+from raypipe.data import blocks, budget
 from raypipe.data.cache import BlockEntry, Cache, Manifest, write_parquet
 from raypipe.data.encoders import Encoders, EncoderSummary, fit_encoders, summarize
+from raypipe.data.fitted import Fitted, describe_series, series_table
 from raypipe.data.frequency import find_grid, parse_frequency
-from raypipe.data.gather import Buckets, RunStage, scattered
+from raypipe.data.gather import MOST_BUCKETS, Buckets, RunStage, in_pieces, scattered
 from raypipe.data.hashing import range_count
 from raypipe.data.inputs import Inputs
-from raypipe.data.packing import pack, to_bytes
-from raypipe.data.panel import Panel, lay_out, unbroken_runs
+from raypipe.data.long_series import Outline, fit_long_series, long_series_blocks
+from raypipe.data.packing import Arrays, pack, to_bytes
+from raypipe.data.panel import Panel, Runs, lay_out, unbroken_runs
 from raypipe.data.report import DataReport
 from raypipe.data.scaling import series_scales, transformed_target
-from raypipe.data.series import group_rows, name_series
+from raypipe.data.series import group_rows
 from raypipe.data.source import Source, clock_of, inspect_source
 from raypipe.data.split import SPLITS, Cutoffs, Segments, find_segments, shared_cutoff
+from raypipe.data.tiles import LongSeries, set_long_series_apart
 from raypipe.data.timegrid import TimeGrid, parse_time
 from raypipe.errors import InputError
 from raypipe.job import Job
@@ -57,6 +61,7 @@ class _Cleaned:
     rows: int
     panel: Panel
     cutoffs: Cutoffs
+    runs: Runs
     segments: Segments
     level: np.ndarray
     scales: np.ndarray
@@ -70,14 +75,16 @@ class _Cleaner:
     grid: TimeGrid
     cutoff: int | None
 
-    def clean(self, buckets: Iterable[int]) -> _Cleaned | None:
-        job, table = self.job, self.buckets.read(buckets)
-        if not len(table):
-            return None
+    def pieces(self, buckets: Iterable[int], hash_ranges: int = MOST_BUCKETS) -> Iterator[_Cleaned]:
+        if (table := self.buckets.read(buckets)) is not None:
+            yield from map(self._clean, in_pieces(table, self.job.data, self.grid, hash_ranges))
+
+    def _clean(self, table: pa.Table) -> _Cleaned:
+        job = self.job
         rows = group_rows(table, job.data, self.grid)
         panel = lay_out(rows, job.data, self.grid, stop=rows.last_step(rows.observed) + 1)
         cutoffs = Cutoffs.of(panel, job.validation, self.cutoff)
-        longest = max(blocks.rows_per_block(Inputs.of(job.data)), 4 * job.window.max_encoder_length)
+        runs = unbroken_runs(panel, job.data.gaps == "split")
         level = transformed_target(panel, job.data)
         # A series too new to train on is scaled by the history of its first window, as an unseen one is.
         first_origin = panel.layout.offsets[:-1] + job.window.min_encoder_length
@@ -85,68 +92,53 @@ class _Cleaner:
             rows=len(table),
             panel=panel,
             cutoffs=cutoffs,
-            segments=find_segments(panel, cutoffs, job, longest),
+            runs=runs,
+            segments=find_segments(runs, cutoffs, job, blocks.longest_segment(job)),
             level=level,
             scales=series_scales(panel, level, np.maximum(cutoffs.training_stop, first_origin)),
             has_trained_scale=cutoffs.training_stop >= first_origin,
         )
 
 
-@dataclass(frozen=True)
-class _Fitted:
-    summary: EncoderSummary
-    series: pa.Table
-    report: DataReport
+def _fit_bucket(bucket: int, cleaner: _Cleaner) -> list[Fitted]:
+    return list(map(partial(_fit_piece, job=cleaner.job), cleaner.pieces([bucket])))
 
 
-def _fit_bucket(bucket: int, cleaner: _Cleaner) -> _Fitted | None:
-    if (cleaned := cleaner.clean([bucket])) is None:
-        return None
-    panel = cleaned.panel
+def _fit_piece(cleaned: _Cleaned, job: Job) -> Fitted:
+    panel, cutoffs = cleaned.panel, cleaned.cutoffs
     scales = np.where(cleaned.has_trained_scale[:, None], cleaned.scales, np.nan)
-    training = panel.observed & panel.layout.before(cleaned.cutoffs.training_stop)
-    series = panel.keys
-    for column, name in enumerate(("center", "scale")):
-        series = series.append_column(name, pa.array(scales[:, column], from_pandas=True))
-    last_trained = panel.layout.start + cleaned.cutoffs.training_stop - panel.layout.offsets[:-1] - 1
-    series = series.append_column("last_trained", pa.array(last_trained))
-    summary = summarize(panel, Inputs.of(cleaner.job.data), training, scales)
-    return _Fitted(summary, series, _report(cleaned, cleaner.job))
-
-
-def _report(cleaned: _Cleaned, job: Job) -> DataReport:
-    panel, segments = cleaned.panel, cleaned.segments
-    starts, stops = unbroken_runs(panel, job.data.gaps == "split")
-    training_runs = np.minimum(stops, cleaned.cutoffs.training_stop[panel.layout.series[starts]]) - starts
-    found: dict[str, object] = {
-        "rows": cleaned.rows,
-        "series": len(panel.keys),
-        "time_steps": len(panel.target),
-        "longest_training_run": int(training_runs.max(initial=0)),
-        **panel.repairs,
-    }
-    for split in SPLITS:
-        counts = segments.origins[split].count
-        without = np.setdiff1d(np.arange(len(panel.keys)), segments.series[counts > 0])
-        found[f"{split}_windows"] = int(counts.sum())
-        found[f"series_without_{split}_windows"] = len(without)
-        found[f"examples_without_{split}_windows"] = [name_series(panel.keys, each) for each in without[:3]]
-    return DataReport.model_validate(found)
+    training = panel.observed & panel.layout.before(cutoffs.training_stop)
+    last_trained = panel.layout.start + cutoffs.training_stop - panel.layout.offsets[:-1] - 1
+    return Fitted(
+        [summarize(panel, Inputs.of(job.data), training, scales)],
+        series_table(panel.keys, scales, last_trained),
+        describe_series(
+            panel.keys, cleaned.rows, len(training), cleaned.runs, cutoffs, cleaned.segments, panel.repairs
+        ),
+    )
 
 
 def _encode_buckets(
     task: tuple[range, int], cleaner: _Cleaner, encoders: Encoders, hash_ranges: int, cache: Cache
 ) -> list[BlockEntry]:
     buckets, first_series = task
-    if (cleaned := cleaner.clean(buckets)) is None:
-        return []
-    inputs = Inputs.of(cleaner.job.data)
-    encoded = blocks.encode_panel(cleaned.panel, inputs, encoders, cleaned.level, cleaned.scales, first_series)
-    hashes = cleaned.panel.keys["hash"].to_numpy()
+    inputs, entries = Inputs.of(cleaner.job.data), []
+    for cleaned in cleaner.pieces(buckets, hash_ranges):
+        encoded = blocks.encode_panel(cleaned.panel, inputs, encoders, cleaned.level, cleaned.scales, first_series)
+        hashes = cleaned.panel.keys["hash"].to_numpy()
+        named = blocks.split_into_blocks(encoded, cleaned.segments, hashes, hash_ranges, blocks.rows_per_block(inputs))
+        entries += _write_blocks(named, cache)
+        first_series += len(hashes)
+    return entries
+
+
+def _encode_long_series(task: tuple[Outline, int], job: Job, encoders: Encoders, cache: Cache) -> list[BlockEntry]:
+    return _write_blocks(long_series_blocks(*task, job, encoders), cache)
+
+
+def _write_blocks(named: Iterable[tuple[str, Arrays]], cache: Cache) -> list[BlockEntry]:
     entries = []
-    for name, block in blocks.split_into_blocks(
-        encoded, cleaned.segments, hashes, hash_ranges, blocks.rows_per_block(inputs)
-    ):
+    for name, block in named:
         content = to_bytes(pack(block))
         cache.block_file(name).write(content)
         digest = hashlib.sha256()
@@ -168,32 +160,69 @@ def _require_windows(report: DataReport, job: Job) -> None:
         )
 
 
-def build_cache(job: Job, source: Source, cache: Cache, run_stage: RunStage) -> Manifest:
+class _Fit:
+    """The fit stage. Series are numbered bucket by bucket, and the long ones after them."""
+
+    def __init__(self, cleaner: _Cleaner, long_series: list[LongSeries], run_stage: RunStage) -> None:
+        self.tables: list[pa.Table] = []
+        self.report = DataReport()
+        self.first_series: list[int] = []  # of each bucket
+        self.outlines: list[tuple[Outline, int]] = []
+        self.steps_in_buckets = 0
+        self.encoders = fit_encoders(self._summaries(cleaner, long_series, run_stage))
+
+    def _summaries(
+        self, cleaner: _Cleaner, long_series: list[LongSeries], run_stage: RunStage
+    ) -> Iterator[EncoderSummary]:
+        """Each part's vocabularies are merged and dropped as they come."""
+        for pieces in run_stage("fit", partial(_fit_bucket, cleaner=cleaner), range(cleaner.buckets.count)):
+            self.first_series.append(self.report.series)
+            for fitted in pieces:
+                yield from self._note(fitted)
+        self.steps_in_buckets = self.report.time_steps
+        fit_long = partial(fit_long_series, job=cleaner.job, cutoff=cleaner.cutoff)
+        for fitted, outline in run_stage("fit", fit_long, long_series):
+            self.outlines += [(outline, self.report.series)] if outline else []
+            yield from self._note(fitted)
+
+    def _note(self, fitted: Fitted) -> list[EncoderSummary]:
+        self.tables.append(fitted.series)
+        self.report += fitted.report
+        return fitted.summaries
+
+
+def _encode(fit: _Fit, cleaner: _Cleaner, cache: Cache, run_stage: RunStage) -> list[BlockEntry]:
+    count, job, encoders = cleaner.buckets.count, cleaner.job, fit.encoders
+    hash_ranges = range_count(fit.steps_in_buckets, blocks.rows_per_block(Inputs.of(job.data)))
+    together = max(1, count // hash_ranges)
+    tasks = [(range(first, first + together), fit.first_series[first]) for first in range(0, count, together)]
+    short = partial(_encode_buckets, cleaner=cleaner, encoders=encoders, hash_ranges=hash_ranges, cache=cache)
+    long = partial(_encode_long_series, job=job, encoders=encoders, cache=cache)
+    return [
+        entry
+        for each in chain(run_stage("encode", short, tasks), run_stage("encode", long, fit.outlines))
+        for entry in each
+    ]
+
+
+def build_cache(
+    job: Job,
+    source: Source,
+    cache: Cache,
+    run_stage: RunStage,
+    on_counted: Callable[[DataReport], None] = lambda _: None,
+) -> Manifest:
     with scattered(source, job.data, cache.folder, run_stage) as buckets:
         grid = find_grid(buckets.times, job.data.frequency, *clock_of(source.id_types.field(job.data.time).type))
+        buckets, long_series = set_long_series_apart(buckets, job.data, grid, run_stage)
         cleaner = _Cleaner(job, buckets, grid, shared_cutoff(job.validation, grid, buckets.times))
-        series_tables, reports, first_series = [], [], [0]
+        fit = _Fit(cleaner, long_series, run_stage)
+        _require_windows(fit.report, job)
+        on_counted(fit.report)
+        budget.require_disk(cache.folder.parent, budget.block_bytes(job.data, fit.report.time_steps))
+        entries = _encode(fit, cleaner, cache, run_stage)
 
-        def summaries() -> Iterator[EncoderSummary]:
-            """Each bucket's vocabularies are merged and dropped as they come."""
-            for fitted in run_stage("fit", partial(_fit_bucket, cleaner=cleaner), range(buckets.count)):
-                first_series.append(first_series[-1] + (fitted.report.series if fitted else 0))
-                if fitted:
-                    series_tables.append(fitted.series)
-                    reports.append(fitted.report)
-                    yield fitted.summary
-
-        encoders = fit_encoders(summaries())
-        report = sum(reports, DataReport())
-        _require_windows(report, job)
-
-        hash_ranges = range_count(report.time_steps, blocks.rows_per_block(Inputs.of(job.data)))
-        together = max(1, buckets.count // hash_ranges)
-        tasks = [(range(first, first + together), first_series[first]) for first in range(0, buckets.count, together)]
-        encode = partial(_encode_buckets, cleaner=cleaner, encoders=encoders, hash_ranges=hash_ranges, cache=cache)
-        entries = [entry for result in run_stage("encode", encode, tasks) for entry in result]
-
-    series, encoders_json = pa.concat_tables(series_tables), encoders.to_json()
+    series, encoders_json = pa.concat_tables(fit.tables), fit.encoders.to_json()
     fingerprint = hashlib.sha256(encoders_json + grid.model_dump_json().encode())
     fingerprint.update(series["hash"].to_numpy().tobytes())
     fingerprint.update("".join(entry.digest for entry in entries).encode())
@@ -202,7 +231,7 @@ def build_cache(job: Job, source: Source, cache: Cache, run_stage: RunStage) -> 
         grid=grid,
         last_observed_step=int(grid.steps_from(np.array([buckets.times.last_observed]))[0]),
         has_future_rows=buckets.times.last > buckets.times.last_observed,
-        report=report,
+        report=fit.report,
         blocks=entries,
     )
     cache.encoders_file.write(encoders_json)

@@ -4,19 +4,20 @@ The columns are `hash` (of the series key), `time` (an integer, or microseconds)
 and `label:<name>` for each id or categorical (text) and `real:<name>` for each real (NaN where missing).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from raypipe.data.filters import conditions_of
 from raypipe.data.hashing import hash_keys
 from raypipe.data.inputs import Inputs
-from raypipe.data.source import column_roles, unreadable
+from raypipe.data.source import Part, needed_columns, unreadable
 from raypipe.errors import InputError
 from raypipe.job import DataSettings
-from raypipe.storage import Location
+from raypipe.outages import is_outage
 
 
 def label_columns(data: DataSettings) -> list[str]:
@@ -25,15 +26,23 @@ def label_columns(data: DataSettings) -> list[str]:
     return list(dict.fromkeys(data.group_ids + categoricals))
 
 
-def read_rows(location: Location, row_groups: Sequence[int], data: DataSettings, batch_rows: int) -> Iterator[pa.Table]:
-    columns = list(dict.fromkeys(column for column, _ in column_roles(data)))
+def read_rows(part: Part, data: DataSettings, batch_rows: int) -> Iterator[pa.Table]:
+    """The rows that pass the filters."""
+    columns, conditions = [name for name in needed_columns(data) if name not in part.partition], conditions_of(data)
     try:
-        with location.open() as file:
+        with part.location.open() as file:
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            for batch in parquet.iter_batches(batch_rows, list(row_groups), columns, use_threads=False):
-                yield canonical_rows(batch, data, location.shown())
+            for batch in parquet.iter_batches(batch_rows, list(part.row_groups), columns, use_threads=False):
+                for name, value in part.partition.items():
+                    batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
+                for condition in conditions:
+                    batch = batch.filter(condition.passing(batch.column(condition.column)))
+                if batch.num_rows:
+                    yield canonical_rows(batch, data, part.location.shown())
     except (pa.ArrowException, OSError) as error:
-        raise unreadable(location, error) from None
+        if is_outage(error):
+            raise
+        raise unreadable(part.location, error) from None
 
 
 def canonical_rows(batch: pa.RecordBatch, data: DataSettings, origin: str) -> pa.Table:

@@ -35,7 +35,10 @@ def transformed_target(panel: Panel, data: DataSettings) -> np.ndarray:
 def series_scales(panel: Panel, level: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """[series, (centre, scale)] of the observed values before each series' position `stop`."""
     used = panel.observed & panel.layout.before(stop)
-    moments = Moments.by_group(level[used], panel.layout.series[used], len(stop))
+    return scales_of(Moments.by_group(level[used], panel.layout.series[used], len(stop)))
+
+
+def scales_of(moments: Moments) -> np.ndarray:
     deviation = np.sqrt(moments.squares / np.maximum(moments.count - 1, 1))
     return np.stack([moments.mean, deviation + SERIES_SCALE_FLOOR], axis=1)
 

@@ -3,27 +3,40 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raypipe.data.files import DataFile, find_files
+from raypipe.data.filters import Condition, conditions_of
+from raypipe.data.partitions import Partition, find_partitions
 from raypipe.errors import InputError, suggest
-from raypipe.job import CATEGORICAL_ROLES, REAL_ROLES, DataSettings
+from raypipe.job import CATEGORICAL_ROLES, REAL_ROLES, DataSettings, ValueRange
 from raypipe.storage import Location
 
 NUMERIC_ROLES = ("target", "weight", *REAL_ROLES)
 
 
 @dataclass(frozen=True)
+class Part:
+    """What is to be read of one file."""
+
+    location: Location
+    partition: Partition  # the columns that only its folders' names hold
+    row_groups: dict[int, int]  # number: rows
+
+
+@dataclass(frozen=True)
 class Source:
-    files: list[DataFile]
-    row_groups: list[list[int]]  # for each file, the rows of each row group
+    files: list[DataFile]  # all that data.path names
+    parts: list[Part]
     id_types: pa.Schema  # the group ids and the time, as outputs give them back
 
     @property
     def rows(self) -> int:
-        return sum(map(sum, self.row_groups))
+        """Before any filter is applied to single rows."""
+        return sum(sum(part.row_groups.values()) for part in self.parts)
 
 
 def column_roles(data: DataSettings) -> list[tuple[str, str]]:
@@ -33,23 +46,41 @@ def column_roles(data: DataSettings) -> list[tuple[str, str]]:
     return single + [(column, role) for role in listed for column in getattr(data, role)]
 
 
+def needed_columns(data: DataSettings) -> list[str]:
+    return list(dict.fromkeys([*(column for column, _ in column_roles(data)), *data.filters]))
+
+
+def nothing_passes() -> InputError:
+    return InputError("No row passes data.start, data.end and data.filters. Check their values, or remove them.")
+
+
 def inspect_source(data: DataSettings, ignored: Sequence[Location] = ()) -> Source:
     files = find_files(data.paths, ignored)
-    with ThreadPoolExecutor(8) as pool:
-        footers = list(pool.map(lambda file: _read_footer(file.location, data), files))
-    filled = [(file, rows, types) for file, (rows, types) in zip(files, footers, strict=True) if sum(rows)]
+    locations, conditions = [file.location for file in files], conditions_of(data)
+    numeric = [column for column, role in column_roles(data) if role in NUMERIC_ROLES or column == data.time]
+    numeric += [column for column, wanted in data.filters.items() if _is_number_range(wanted)]
+    partitions = find_partitions(locations, needed_columns(data), numeric)
+    with ThreadPoolExecutor(1 if locations[0].is_local else 16) as pool:
+        footers = pool.map(partial(_read_footer, data=data, conditions=conditions), locations, partitions)
+        filled = [footer for footer in footers if footer]
+    if not filled and conditions:
+        raise nothing_passes()
     if not filled:
         raise InputError(f"The files at {files[0].location.parent.shown()} have no rows. Check data.path.")
-    first_file, _, first_types = filled[0]
-    for file, _, types in filled:
+    first_file, first_types = filled[0]
+    for file, types in filled:
         first, other = first_types.field(data.time).type, types.field(data.time).type
         if clock_of(first) != clock_of(other):
             raise InputError(
                 f"The time column {data.time!r} is {first} in {first_file.location.shown()} but {other} in "
                 f"{file.location.shown()}. Write it with one type and time zone in all files."
             )
-    id_types = [(name, _common_type([types.field(name).type for _, _, types in filled])) for name in first_types.names]
-    return Source([file for file, _, _ in filled], [rows for _, rows, _ in filled], pa.schema(id_types))
+    id_types = [(name, _common_type([types.field(name).type for _, types in filled])) for name in first_types.names]
+    return Source(files, [part for part, _ in filled], pa.schema(id_types))
+
+
+def _is_number_range(wanted: object) -> bool:
+    return isinstance(wanted, ValueRange) and any(isinstance(end, int | float) for end in (wanted.min, wanted.max))
 
 
 def clock_of(time_type: pa.DataType) -> tuple[bool, str | None]:
@@ -64,7 +95,16 @@ def unreadable(location: Location, error: Exception) -> InputError:
     )
 
 
-def _read_footer(location: Location, data: DataSettings) -> tuple[list[int], pa.Schema]:
+def _read_footer(
+    location: Location, partition: Partition, data: DataSettings, conditions: list[Condition]
+) -> tuple[Part, pa.Schema] | None:
+    """None if the file has no row to read. One that its folders' names rule out is not even opened."""
+    for condition in conditions:
+        if (
+            condition.column in partition
+            and not condition.passing(pa.repeat(partition[condition.column], 1))[0].as_py()
+        ):
+            return None
     try:
         with location.open() as file:
             parquet = pq.ParquetFile(file)
@@ -72,14 +112,28 @@ def _read_footer(location: Location, data: DataSettings) -> tuple[list[int], pa.
     except (pa.ArrowException, OSError) as error:
         raise unreadable(location, error) from None
     if not metadata.num_rows:
-        return [], pa.schema([])
-    rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    return rows, check_schema(schema, data, location.shown())
+        return None
+    partition = {column: value for column, value in partition.items() if column not in schema.names}
+    schema = pa.schema([*schema, *((column, value.type) for column, value in partition.items())])
+    filtered = [(column, "filters") for column in data.filters]
+    id_types = check_schema(schema, data, location.shown(), filtered)
+    groups = {number: metadata.row_group(number) for number in range(metadata.num_row_groups)}
+    for condition in conditions:
+        if condition.column not in partition:
+            column = [metadata.schema.column(each).path for each in range(metadata.num_columns)].index(condition.column)
+            kind = schema.field(condition.column).type
+            groups = {
+                n: group for n, group in groups.items() if condition.may_pass(group.column(column).statistics, kind)
+            }
+    rows = {number: group.num_rows for number, group in groups.items() if group.num_rows}
+    return (Part(location, partition, rows), id_types) if rows else None
 
 
-def check_schema(schema: pa.Schema, data: DataSettings, origin: str) -> pa.Schema:
+def check_schema(
+    schema: pa.Schema, data: DataSettings, origin: str, other_roles: Sequence[tuple[str, str]] = ()
+) -> pa.Schema:
     """Refuse columns that are missing or unfit for their role. Returns the types of the ids and the time."""
-    for column, role in column_roles(data):
+    for column, role in [*column_roles(data), *other_roles]:
         if column not in schema.names:
             advice = suggest(column, schema.names, "columns there")
             raise InputError(f"{origin} has no column {column!r}, which data.{role} names. {advice}")

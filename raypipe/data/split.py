@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from raypipe.data.frequency import TimeSummary
-from raypipe.data.panel import Panel, ranges, unbroken_runs
+from raypipe.data.panel import Panel, Runs, ranges
 from raypipe.data.series import AFTER_ALL
 from raypipe.data.timegrid import TimeGrid, parse_time
 from raypipe.job import Job, ValidationSettings
@@ -64,14 +64,12 @@ class Segments:
     origins: dict[Split, Origins]
 
 
-def find_segments(panel: Panel, cutoffs: Cutoffs, job: Job, longest: int) -> Segments:
+def find_segments(runs: Runs, cutoffs: Cutoffs, job: Job, longest: int) -> Segments:
     """Every window, in exactly one segment. A series is cut every `longest` origins, with an overlap."""
     window, horizon = job.window, job.window.max_prediction_length
-    run_start, run_stop = unbroken_runs(panel, job.data.gaps == "split")
-    pieces = -(-(run_stop - run_start) // longest)
-    run_start, run_stop = np.repeat(run_start, pieces), np.repeat(run_stop, pieces)
+    pieces = -(-(runs.stop - runs.start) // longest)
+    series, run_start, run_stop = (np.repeat(each, pieces) for each in runs)
     piece_start = run_start + ranges(np.zeros_like(pieces), pieces) * longest
-    series = panel.layout.series[run_start]
 
     def origins(earliest: np.ndarray, rows_stop: np.ndarray) -> Origins:
         last = rows_stop - horizon  # strides count back from here

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from raypipe.data.cache import write_parquet
-from raypipe.data.gather import Buckets, RunStage, scattered
+from raypipe.data.gather import Buckets, RunStage, in_pieces, scattered
 from raypipe.data.series import name_series
 from raypipe.data.source import Source, clock_of, inspect_source
+from raypipe.data.tiles import LongSeries, set_long_series_apart
 from raypipe.data.timegrid import TimeValue, parse_time
 from raypipe.errors import InputError
 from raypipe.forecast import output
@@ -41,7 +42,8 @@ class Request:
         """All the checks that need no cluster."""
         saved = SavedModel.load(model)
         job, grid = saved.job, saved.card.grid
-        data = job.data.model_copy(update={"path": paths or job.data.path, "weight": None})
+        paths = paths or [Location.of(path).with_keys_of(model).uri for path in job.data.paths]
+        data = job.data.model_copy(update={"path": paths, "weight": None, "end": None})
         output.require_ours(out)
         source = inspect_source(data, ignored=[Location.of(job.storage), out])
         time_type = source.id_types.field(data.time).type
@@ -60,6 +62,14 @@ class Outcome:
     inside_training: int  # series whose origin lies in the period they were trained on
     skipped: pa.Table  # keys and `reason`
 
+    @classmethod
+    def of_all(cls, parts: list["Outcome"]) -> "Outcome":
+        return cls(
+            sum(part.forecast for part in parts),
+            sum(part.inside_training for part in parts),
+            pa.concat_tables(part.skipped for part in parts),
+        )
+
 
 def _quantiles(saved: SavedModel, windows: ForecastWindows) -> np.ndarray:
     import torch
@@ -75,19 +85,33 @@ def _quantiles(saved: SavedModel, windows: ForecastWindows) -> np.ndarray:
         return np.concatenate([forecast(network, batch, job.data.transformation).cpu().numpy() for batch in batches])
 
 
-def _forecast_bucket(bucket: int, request: Request, buckets: Buckets, staging: Location) -> Outcome | None:
-    if not len(table := buckets.read([bucket])):
+def _forecast_part(
+    task: tuple[int, LongSeries | None], request: Request, buckets: Buckets, staging: Location
+) -> Outcome | None:
+    """A part is the bucket of that number, or a long series."""
+    (number, long), window = task, request.job.window
+    if long:
+        origin = long.last + 1 if request.origin is None else request.origin
+        table = long.rows_around(origin, window.max_encoder_length, window.max_prediction_length)
+    elif (table := buckets.read([number])) is None:
         return None
-    saved = SavedModel.load(request.model)
-    windows = forecast_windows(table, saved, request.data, request.origin)
-    ready, origins = windows.ready, windows.origins[windows.ready]
-    if len(ready):
-        keys, quantiles = windows.keys.take(ready), _quantiles(saved, windows)
-        forecasts = output.forecast_table(saved.job, saved.card.grid, request.source.id_types, keys, origins, quantiles)
-        write_parquet(forecasts, staging / output.part_name(bucket))  # a retried task replaces its own part
-    skipped = windows.keys.append_column("reason", pa.array(windows.reasons, pa.string()))
-    inside = int((origins <= windows.last_trained[ready]).sum())
-    return Outcome(len(ready), inside, skipped.filter(windows.reasons != ""))
+    hashes = table["hash"].to_numpy()
+    saved = SavedModel.load(request.model, (int(hashes.min()), int(hashes.max())))
+    forecasts, outcomes = [], []
+    for piece in in_pieces(table, request.data, saved.card.grid):
+        windows = forecast_windows(piece, saved, request.data, request.origin)
+        ready, origins = windows.ready, windows.origins[windows.ready]
+        if len(ready):
+            keys, quantiles = windows.keys.take(ready), _quantiles(saved, windows)
+            forecasts.append(
+                output.forecast_table(saved.job, saved.card.grid, request.source.id_types, keys, origins, quantiles)
+            )
+        skipped = windows.keys.append_column("reason", pa.array(windows.reasons, pa.string()))
+        inside = int((origins <= windows.last_trained[ready]).sum())
+        outcomes.append(Outcome(len(ready), inside, skipped.filter(windows.reasons != "")))
+    if forecasts:  # a retried task replaces its own part
+        write_parquet(pa.concat_tables(forecasts), staging / output.part_name(number))
+    return Outcome.of_all(outcomes)
 
 
 def write_forecasts(request: Request, read_stage: RunStage, forecast_stage: RunStage) -> Outcome:
@@ -95,13 +119,13 @@ def write_forecasts(request: Request, read_stage: RunStage, forecast_stage: RunS
     staging = request.out / f"_staging-{uuid.uuid4().hex}"
     try:
         with scattered(request.source, request.data, request.out, read_stage) as buckets:
-            work = partial(_forecast_bucket, request=request, buckets=buckets, staging=staging)
-            parts = [part for part in forecast_stage("forecast", work, range(buckets.count)) if part]
-        outcome = Outcome(
-            sum(part.forecast for part in parts),
-            sum(part.inside_training for part in parts),
-            pa.concat_tables(part.skipped for part in parts),
-        )
+            buckets, long_series = set_long_series_apart(
+                buckets, request.data, read_card(request.model).grid, read_stage
+            )
+            work = partial(_forecast_part, request=request, buckets=buckets, staging=staging)
+            tasks = list(enumerate([None] * buckets.count + long_series))
+            parts = [part for part in forecast_stage("forecast", work, tasks) if part]
+        outcome = Outcome.of_all(parts)
         if not outcome.forecast:
             raise _nothing_to_forecast(request, outcome.skipped, buckets)
         if len(outcome.skipped):

@@ -75,6 +75,6 @@ def _obstacles(rows: SeriesRows, job: Job, origins: np.ndarray) -> np.ndarray:
 
 def _history_starts(panel: Panel, data: DataSettings) -> np.ndarray:
     starts = panel.layout.offsets[:-1].copy()
-    run_starts, _ = unbroken_runs(panel, data.gaps == "split")
-    np.maximum.at(starts, panel.layout.series[run_starts], run_starts)
+    runs = unbroken_runs(panel, data.gaps == "split")
+    np.maximum.at(starts, runs.series, runs.start)
     return starts

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import safetensors.numpy
 from pydantic import BaseModel
 
@@ -36,7 +37,7 @@ class ModelCard(BaseModel):
 class SavedModel:
     card: ModelCard
     encoders: Encoders
-    series: pa.Table  # as in the cache
+    series: pa.Table  # as in the cache, but sorted by hash once it has been saved
     weights: Arrays
 
     @property
@@ -52,22 +53,33 @@ class SavedModel:
 
     def save(self, folder: Location) -> None:
         (folder / "encoders.json").write(self.encoders.to_json(), durable=True)
-        write_parquet(self.series, folder / "series.parquet", durable=True)
+        write_parquet(self.series.sort_by("hash"), folder / "series.parquet", durable=True)
         (folder / "weights.safetensors").write(safetensors.numpy.save(self.weights), durable=True)
         (folder / "model.json").write(self.card.model_dump_json(indent=2).encode(), durable=True)
 
     @classmethod
-    def load(cls, folder: Location) -> "SavedModel":
+    def load(cls, folder: Location, hashes: tuple[int, int] | None = None) -> "SavedModel":
+        """`hashes` are the least and the greatest of the series that are needed."""
         card = read_card(folder)
         try:
             return cls(
                 card,
                 Encoders.from_json((folder / "encoders.json").read()),
-                read_parquet(folder / "series.parquet"),
+                _read_series(folder / "series.parquet", hashes),
                 safetensors.numpy.load((folder / "weights.safetensors").read()),
             )
         except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
             raise _damaged(folder, error) from None
+
+
+def _read_series(file: Location, hashes: tuple[int, int] | None) -> pa.Table:
+    if hashes is None:
+        return read_parquet(file)
+    with file.open() as opened:
+        parquet = pq.ParquetFile(opened)
+        spans = (parquet.metadata.row_group(group).column(0).statistics for group in range(parquet.num_row_groups))
+        needed = [group for group, span in enumerate(spans) if span.min <= hashes[1] and span.max >= hashes[0]]
+        return parquet.read_row_groups(needed).combine_chunks()
 
 
 def has_model(folder: Location) -> bool:

@@ -9,18 +9,20 @@ from functools import partial
 import yaml
 
 from raypipe.command import Command, command, require_writable
+from raypipe.data import budget
 from raypipe.data.cache import Cache, Manifest, read_parquet
 from raypipe.data.prepare import check_source
 from raypipe.data.source import Source
-from raypipe.errors import RaypipeError
-from raypipe.job import Job, parse_duration
+from raypipe.errors import InputError, RaypipeError
+from raypipe.job import Job
+from raypipe.job_values import parse_duration
+from raypipe.lease import Taken, leased
 from raypipe.models.saved import ModelCard, SavedModel, has_model, read_card
 from raypipe.run_folder import LOG, RunFolder
 from raypipe.storage import Location
-from raypipe.terminal import Terminal
+from raypipe.terminal import Terminal, format_bytes
 from raypipe.training.audit import publish_audit
 from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_checkpoint
-from raypipe.training.lease import leased
 from raypipe.training.progress import Progress
 from raypipe.training.records import Records, Status, Summary
 from raypipe.training.resume import describe_data, require_same_data, require_same_settings, stored_settings
@@ -32,9 +34,21 @@ def trained(job: Job, address: str | None) -> Iterator[tuple[Command, Manifest]]
     """Train the job. The cluster stays up for the body, which can go on to use the model."""
     source, folder = check_source(job), RunFolder.of(job)
     require_writable(folder.root, "storage")
-    with leased(folder.root), command(job, address, folder.root) as context:
+    with _sole_trainer(folder.root), command(job, address, folder.root) as context:
         context.needs(source, Location.of(job.storage), "storage", workers=True)
         yield context, _Training(job, source, folder, context).run()
+
+
+@contextmanager
+def _sole_trainer(run: Location) -> Iterator[None]:
+    try:
+        with leased(run):
+            yield
+    except Taken as holder:
+        raise InputError(
+            f"Another job ({holder}) is training the run in {run.shown()}. "
+            "Wait for it, stop it, or start a new run with name=ANOTHER."
+        ) from None
 
 
 def next_command(job: Job, manifest: Manifest) -> str:
@@ -117,18 +131,21 @@ class _Training:
     def _run_workers(self, manifest: Manifest, agenda: Agenda, records: Records) -> None:
         cluster = self.context.cluster
         sizing = cluster.sizing(self.job)
+        memory = budget.training_bytes(self.job, sizing.most, sizing.use_gpu)
         # Imported only now: a refused or finished job should not wait for Ray and torch to load.
         import ray
 
-        from raypipe.cluster.internals import spilled_bytes
+        from raypipe.cluster.internals import store_traffic
         from raypipe.training.board import report_loss, start_board
         from raypipe.windows.hold import hold_blocks
 
         with ExitStack() as stack:
             board = start_board()
             stack.callback(ray.kill, board)
-            spilled_before = spilled_bytes()
-            blocks = hold_blocks(self.cache, manifest)
+            traffic_before, room = store_traffic(), cluster.room_for_blocks()
+            self.terminal.say(f"Training takes about {format_bytes(memory)} of memory, besides the object store.")
+            self.terminal.say(room.describe(manifest.size))
+            blocks = hold_blocks(self.cache, manifest, room.total)
 
             from raypipe.cluster.ray_train import BackgroundTrainer
             from raypipe.training.fleet import Fleet
@@ -165,8 +182,9 @@ class _Training:
                 raise type(error)(f"{error}\nRay's output is in {(self.folder.root / LOG).shown()}.") from None
             if not finished:
                 raise KeyboardInterrupt
-            if spilled_before is not None and (spilled := spilled_bytes()) is not None:
-                self.summary.spilled_bytes += max(spilled - spilled_before, 0)
+            if traffic_before and (traffic := store_traffic()):
+                self.summary.spilled_bytes += max(traffic.spilled - traffic_before.spilled, 0)
+                self.summary.restored_bytes += max(traffic.restored - traffic_before.restored, 0)
 
     def _save_model(self, manifest: Manifest) -> Progress:
         from raypipe.models.tft.export import checkpoint_bytes

@@ -42,6 +42,7 @@ class Summary(BaseModel):
     workers_by_start: list[int] = []
     steps_redone: int = 0
     spilled_bytes: int = 0
+    restored_bytes: int = 0
     data: DataReport | None = None
 
     @classmethod

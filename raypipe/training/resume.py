@@ -5,7 +5,7 @@ from typing import Any
 from raypipe.data.cache import Manifest
 from raypipe.errors import InputError
 from raypipe.job import Job
-from raypipe.storage import Location, without_secrets
+from raypipe.storage import Location, portable
 
 # What changes neither the batches nor what a step does with them.
 _FREE = (
@@ -24,10 +24,6 @@ _FREE = (
 
 def stored_settings(job: Job) -> dict[str, Any]:
     """The job as a run keeps it: defaults filled in, paths absolute, and no keys from a URI."""
-
-    def portable(path: str) -> str:
-        return without_secrets(path) if "://" in path else Location.of(path).path
-
     settings = job.model_dump(mode="json")
     paths = [portable(path) for path in job.data.paths]
     settings["data"]["path"] = paths[0] if isinstance(job.data.path, str) else paths

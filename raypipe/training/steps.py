@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from raypipe.data.hashing import derive_seed
 from raypipe.data.packing import Arrays
-from raypipe.job import parse_duration
+from raypipe.job_values import parse_duration
 from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.run_folder import RunFolder
 from raypipe.training.audit import Audit, publish_audit

@@ -55,6 +55,12 @@ class Agenda:
         return due and bool(self.validation_counts.any())
 
     @property
+    def blocks_in_use(self) -> int:
+        """One for each lane that the rank's slice reaches into, and some for the lanes that move on."""
+        lanes = -(-self.plan.lanes // self.ranks) + 1
+        return lanes + lanes // 2
+
+    @property
     def _rank_batch(self) -> int:
         return -(-self.plan.batch_size // self.ranks)
 

@@ -1,7 +1,10 @@
 """The blocks in Ray's object store, where a node's processes share one copy, with the cache behind it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import accumulate
 
 import pyarrow as pa
 import ray
@@ -18,12 +21,23 @@ _AVOID_STORE_S = 30.0
 class HeldBlocks:
     cache: Cache
     names: list[str]
-    references: list[ray.ObjectRef]
+    references: list[ray.ObjectRef]  # of the first blocks, as many as there is room for
     _missed: set[int] = field(default_factory=set, init=False)
     _impatient_until: float = field(default=0.0, init=False)
 
-    def __call__(self, number: int) -> Arrays:
-        """A block whose node is lost is read from the cache, since Ray may take minutes to rebuild it."""
+    def reader(self, kept: int) -> Callable[[int], Arrays]:
+        """Gives a block by its number. The last `kept` that came from the cache are not read again."""
+
+        @lru_cache(kept)
+        def from_cache(number: int) -> Arrays:
+            return unpack(self.cache.block(self.names[number]))
+
+        return lambda number: self._from_store(number) or from_cache(number)
+
+    def _from_store(self, number: int) -> Arrays | None:
+        """A block whose node is lost is not waited for, since Ray may take minutes to rebuild it."""
+        if number >= len(self.references):
+            return None
         reference = self.references[number]
         patient = number not in self._missed and time.monotonic() >= self._impatient_until
         try:
@@ -34,21 +48,24 @@ class HeldBlocks:
         self._missed.add(number)
         if patient:  # blocks are lost a node at a time, so do not wait for each of them
             self._impatient_until = time.monotonic() + _AVOID_STORE_S
-        return unpack(self.cache.block(self.names[number]))
+        return None
 
 
-def hold_blocks(cache: Cache, manifest: Manifest) -> HeldBlocks:
-    """Load the blocks. They stay in the store, or spilled to disk, for as long as the result lives."""
+def hold_blocks(cache: Cache, manifest: Manifest, room: int) -> HeldBlocks:
+    """Load as many blocks as fit in `room` bytes. They stay in the store, or spilled, while the result lives."""
 
     def load_block(task: pa.Table) -> pa.Table:
         return cache.block(task["name"][0].as_py())
 
     names = [block.name for block in manifest.blocks]
-    tasks = one_block_each("hold", [{"name": name} for name in names])
+    held = sum(total <= room for total in accumulate(block.size for block in manifest.blocks))
+    if not held:
+        return HeldBlocks(cache, names, [])
+    tasks = one_block_each("hold", [{"name": name} for name in names[:held]])
     loaded = tasks.map_batches(
         load_block, batch_size=None, batch_format="pyarrow", num_cpus=unreserved_if_crowded()
     ).materialize()
     references = [reference for bundle in loaded.iter_internal_ref_bundles() for reference in bundle.block_refs]
-    if len(references) != len(names):
-        raise RuntimeError(f"Ray Data loaded {len(names)} blocks into {len(references)} objects.")
+    if len(references) != held:
+        raise RuntimeError(f"Ray Data loaded {held} blocks into {len(references)} objects.")
     return HeldBlocks(cache, names, references)

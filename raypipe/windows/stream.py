@@ -28,10 +28,10 @@ def has_windowing_node(rank: int, can_grow: bool) -> bool:
 
 class CutWindows:
     def __init__(self, agenda: Agenda, blocks: HeldBlocks) -> None:
-        self.agenda, self.blocks = agenda, blocks
+        self.agenda, self.get_block = agenda, blocks.reader(kept=agenda.blocks_in_use)
 
     def __call__(self, task: pa.Table) -> pa.Table:
-        return pack(self.agenda.cut(Task(**task.to_pylist()[0]), self.blocks))
+        return pack(self.agenda.cut(Task(**task.to_pylist()[0]), self.get_block))
 
 
 def _cut_tasks(agenda: Agenda, tasks: list[Task], blocks: HeldBlocks, elsewhere: bool) -> Iterator[pa.Table]:

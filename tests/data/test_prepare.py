@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raypipe import InputError
-from raypipe.data import blocks, gather
+from raypipe.data import blocks, gather, tiles
 from raypipe.data.cache import Cache
 from raypipe.data.hashing import hash_keys
 from raypipe.data.prepare import check_source
@@ -56,9 +56,10 @@ def windows_by_plain_loop(frame, job):
     align=st.sampled_from(["calendar", "series"]),
     gaps=st.sampled_from(["mask", "zero", "split"]),
     block_bytes=st.sampled_from([100, 1000, 10**6]),
+    task_values=st.sampled_from([60, 300, 10**6]),
 )
 def test_the_windows_are_those_of_a_plain_loop(
-    tmp_path_factory, seed, lengths, stride, held_out, align, gaps, block_bytes
+    tmp_path_factory, seed, lengths, stride, held_out, align, gaps, block_bytes, task_values
 ):
     random = np.random.default_rng(seed)
     times = [np.arange(70)] + [
@@ -77,7 +78,8 @@ def test_the_windows_are_those_of_a_plain_loop(
     job = plain_job(frame, tmp_path_factory.mktemp("loop"), {"gaps": gaps}, window=window, validation=validation)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "BLOCK_BYTES", block_bytes)  # small blocks cut the long series
-        patch.setattr(gather, "VALUES_PER_TASK", 150)
+        patch.setattr(gather, "VALUES_PER_TASK", task_values)  # small tasks take them tile by tile
+        patch.setattr(tiles, "TILE_STEPS", 8)
         prepared = Prepared(job)
     for split, expected in windows_by_plain_loop(frame, job).items():
         assert getattr(prepared.manifest.report, f"{split}_windows") == len(expected)
@@ -95,10 +97,13 @@ def test_the_windows_are_those_of_a_plain_loop(
             }
 
 
-@pytest.mark.parametrize(("files", "values_per_task"), [(1, 500), (7, 2000), (40, 10**7)])
+@pytest.mark.parametrize(("files", "values_per_task"), [(1, 2500), (7, 4000), (40, 10**7)])
 def test_files_row_order_and_buckets_change_no_bit(tmp_path, monkeypatch, files, values_per_task):
+    monkeypatch.setattr(gather, "MOST_BATCHES_A_FILE", 2)  # so that many buckets take two rounds
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 4000)
     frame = sales_frame(range(20, 45))
+    frame = frame[frame.date.dt.day % 3 == 0]  # so that filled gaps make a task take its bucket in pieces
+    frame = pd.concat([frame, sales_frame([44] * 50, seed=1).assign(item=lambda rows: rows["item"] + 2)])
     first = Prepared(job_for(frame, tmp_path))
     monkeypatch.setattr(gather, "VALUES_PER_TASK", values_per_task)
     retyped = frame.astype({"item": "int16", "shop": "category"}).assign(date=frame.date.dt.date)

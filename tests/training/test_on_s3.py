@@ -8,9 +8,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import raypipe
+from raypipe.lease import Taken, by_heartbeat
 from raypipe.storage import Location
 from raypipe.training.checkpoints import checkpoint_files, newest_checkpoint, save_checkpoint
-from raypipe.training.lease import by_heartbeat
 from tests.helpers import job_for, sales_frame
 from tests.training.test_checkpoints import checkpoint_at
 
@@ -52,7 +52,7 @@ def test_a_live_job_keeps_others_out_and_a_dead_one_does_not(bucket):
     (bucket / "run/.holder").write(b"a job that was killed")
     with by_heartbeat(bucket / "run", beat_s=0.3):
         second = by_heartbeat(bucket / "run", beat_s=0.3)
-        with pytest.raises(raypipe.InputError, match="Another job"):
+        with pytest.raises(Taken, match="process"):
             second.__enter__()
     assert not (bucket / "run/.holder").exists()
 

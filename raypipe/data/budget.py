@@ -1,0 +1,60 @@
+"""The memory and disk that a job will need, and refusing one that cannot fit. The figures are estimates."""
+
+import shutil
+from pathlib import Path
+
+from raypipe.data.blocks import step_bytes
+from raypipe.data.inputs import Inputs
+from raypipe.data.source import column_roles
+from raypipe.errors import InputError
+from raypipe.job import DataSettings, Job
+from raypipe.storage import Location
+from raypipe.terminal import format_bytes
+
+_IDLE_TASK_BYTES = 200_000_000
+_IDLE_WORKER_BYTES = 650_000_000  # a trainer and its windowing process
+_RAY_BYTES = 1_200_000_000  # with the driver
+
+
+def task_bytes(data: DataSettings, rows: int) -> int:
+    """Of a task that lays this many rows on the time grid."""
+    return _IDLE_TASK_BYTES + rows * (100 + 20 * len(column_roles(data)))
+
+
+def training_bytes(job: Job, workers: int, use_gpu: bool) -> int:
+    """Of all processes together, without the object store."""
+    inputs, window, model = Inputs.of(job.data), job.window, job.model
+    steps = window.max_encoder_length + window.max_prediction_length
+    a_step = model.hidden_size * (30 + 8 * (2 + len(inputs.varying_categoricals + inputs.varying_reals)))
+    activations = 0 if use_gpu else 4 * job.train.batch_size * steps * a_step
+    return _RAY_BYTES + workers * _IDLE_WORKER_BYTES + activations
+
+
+def block_bytes(data: DataSettings, time_steps: int) -> int:
+    return time_steps * step_bytes(Inputs.of(data))
+
+
+def scratch_bytes(data: DataSettings, rows: int) -> int:
+    """Of the gathered rows, which compress to about this."""
+    return rows * 4 * (1 + len(column_roles(data)))
+
+
+def free_bytes(folder: str) -> int:
+    path = Path(folder)
+    return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
+
+
+def require_disk(folder: Location, needed: int) -> None:
+    if folder.is_local and needed > (free := free_bytes(folder.path)):
+        raise InputError(
+            f"The prepared data needs {format_bytes(needed)} in {folder.shown()}, where {format_bytes(free)} are "
+            "free. Make room, perhaps with `raypipe cache clear`, set storage to another disk or a URI, or take "
+            "fewer rows with data.start."
+        )
+
+
+def require_memory(what: str, needed: int, there: int, fix: str) -> None:
+    if needed > there:
+        raise InputError(
+            f"{what} needs about {format_bytes(needed)} of memory, and there are {format_bytes(there)}. {fix}"
+        )

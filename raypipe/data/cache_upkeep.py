@@ -1,0 +1,77 @@
+"""Listing and clearing the caches under one storage."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from raypipe.data.cache import CACHE_FOLDER, Cache, Origin, stamp_of
+from raypipe.data.files import find_files
+from raypipe.errors import InputError, suggest
+from raypipe.lease import Taken, leased
+from raypipe.storage import Location
+from raypipe.terminal import format_bytes, printable
+
+
+@dataclass(frozen=True)
+class Entry:
+    cache: Cache
+    state: str  # current, stale, unfinished, or unknown where its files cannot be listed
+    size: int
+    rows: int | None
+    paths: list[str]
+
+    def line(self) -> str:
+        rows = "" if self.rows is None else f"{self.rows:,} rows"
+        paths = printable(", ".join(self.paths))
+        return f"{self.cache.folder.name}  {self.state:<10}  {format_bytes(self.size):>7}  {rows:>19}  {paths}"
+
+
+def _state_of_files(origin: Origin, storage: Location) -> str:
+    locations = [Location.of(path).with_keys_of(storage) for path in origin.paths]
+    try:
+        files = find_files([location.uri for location in locations], ignored=[storage])
+    except InputError:
+        return "stale" if all(location.is_local for location in locations) else "unknown"
+    return "current" if stamp_of(files) == origin.stamp else "stale"
+
+
+def _entry(cache: Cache, storage: Location) -> Entry:
+    size, manifest = sum(info.size or 0 for _, info in cache.folder.entries(recursive=True)), cache.manifest()
+    try:
+        origin = Origin.model_validate_json(cache.origin_file.read())
+    except (FileNotFoundError, ValueError):
+        return Entry(cache, "unknown" if manifest else "unfinished", size, None, [])
+    if manifest is None:
+        return Entry(cache, "unfinished", size, None, origin.paths)
+    return Entry(cache, _state_of_files(origin, storage), size, manifest.report.rows, origin.paths)
+
+
+def cache_entries(storage: str) -> list[Entry]:
+    root = Location.of(storage)
+    try:
+        root.require_answer()
+        if not root.info().is_file and not root.children():
+            raise FileNotFoundError("nothing is there")
+        folders = [each for each in (root / CACHE_FOLDER).children() if re.fullmatch(r"[0-9a-f]{20}", each.name)]
+    except OSError as error:
+        raise InputError(f"Cannot list {root.shown()}: {error}. Give the `storage` of your jobs.") from None
+    return [_entry(Cache(folder), root) for folder in folders]
+
+
+def clear_cache(storage: str, keys: list[str], only_stale: bool, say: Callable[[str], None]) -> None:
+    entries, freed = {entry.cache.folder.name: entry for entry in cache_entries(storage)}, 0
+    for key in keys:
+        if key not in entries:
+            raise InputError(f"The cache has no entry {key!r}. {suggest(key, entries, 'entries')}")
+    for key, entry in entries.items():
+        if (keys and key not in keys) or (only_stale and entry.state not in ("stale", "unfinished")):
+            continue
+        try:
+            with leased(entry.cache.folder):
+                entry.cache.empty()
+        except Taken as holder:
+            say(f"Keeping {key}, which {holder} is preparing.")
+            continue
+        entry.cache.folder.remove()
+        freed += entry.size
+    say(f"Freed {format_bytes(freed)}.")

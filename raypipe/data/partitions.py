@@ -1,0 +1,42 @@
+"""Hive partitions: folders called `column=value`, which give all files in them that column."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from raypipe.storage import Location
+
+Partition = dict[str, pa.Scalar]
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d*")  # an id such as 007 is text
+
+
+def _folder_values(file: Location) -> dict[str, str | None]:
+    pairs = (folder.partition("=") for folder in file.parent.path.split("/"))
+    return {unquote(key): None if value == _NULL else unquote(value) for key, equals, value in pairs if equals}
+
+
+def _typed(texts: list[str | None], numeric: bool) -> pa.Array:
+    column = pa.array(texts, pa.string())
+    kinds = [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    if all(_PLAIN_INTEGER.fullmatch(text) for text in texts if text is not None):
+        kinds = [pa.int64()]
+    for kind in kinds + [pa.int64(), pa.float64(), pa.bool_()] * numeric:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(kind)
+    return column
+
+
+def find_partitions(files: Sequence[Location], columns: Collection[str], numeric: Collection[str]) -> list[Partition]:
+    """Each file's values of these columns. A column has the first type that fits all folders' values."""
+    named = [_folder_values(file) for file in files]
+    partitions: list[Partition] = [{} for _ in files]
+    for column in columns:
+        having = [number for number, values in enumerate(named) if column in values]
+        values = _typed([named[number][column] for number in having], column in numeric)
+        for number, value in zip(having, values, strict=True):
+            partitions[number][column] = value
+    return partitions

@@ -1,0 +1,104 @@
+"""One live job to a folder. A dead job's claim lapses by itself."""
+
+import itertools
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+
+import filelock
+
+from raypipe.storage import Location
+
+LEASE_FILES = (".lock", ".holder")
+BEAT_S = 2.0
+_MISSED_BEATS = 5
+
+
+class Taken(Exception):
+    """Its text names the holder."""
+
+
+def leased(folder: Location) -> AbstractContextManager[None]:
+    return _locked(folder) if folder.is_local else by_heartbeat(folder)
+
+
+@contextmanager
+def leased_when_free(folder: Location, say_waiting: Callable[[str], None]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for attempt in itertools.count():
+            try:
+                stack.enter_context(leased(folder))
+                break
+            except Taken as holder:
+                if not attempt:
+                    say_waiting(str(holder))
+        yield
+
+
+def _taken(folder: Location) -> Taken:
+    try:
+        return Taken((folder / ".holder").read().decode(errors="replace").partition("\n")[0])
+    except OSError:
+        return Taken("an unknown process")
+
+
+def _this_process() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+@contextmanager
+def _locked(folder: Location) -> Iterator[None]:
+    """The kernel ends a file lock with its process."""
+    lock = filelock.FileLock((folder / ".lock").path)
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        raise _taken(folder) from None
+    try:
+        (folder / ".holder").write(_this_process().encode())
+        yield
+    finally:
+        (folder / ".holder").remove()
+        lock.release()
+
+
+@contextmanager
+def by_heartbeat(folder: Location, beat_s: float = BEAT_S) -> Iterator[None]:
+    """Object storage has no locks. A claim that keeps changing is alive, whatever the clocks say."""
+    file, me = folder / ".holder", f"{_this_process()}\n{uuid.uuid4().hex}\n".encode()
+
+    def read() -> bytes:
+        try:
+            return file.read()
+        except FileNotFoundError:
+            return b""
+
+    if earlier := read():
+        for _ in range(_MISSED_BEATS):
+            time.sleep(beat_s)
+            if read() not in (earlier, b""):
+                raise _taken(folder)
+    file.write(me)
+    time.sleep(beat_s)  # of two that claim at once, the later write stands
+    if read() != me:
+        raise _taken(folder)
+
+    released = threading.Event()
+
+    def beat() -> None:
+        while not released.wait(beat_s):
+            with suppress(OSError):
+                file.write(me + uuid.uuid4().hex.encode())
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        released.set()
+        heart.join()
+        file.remove()
