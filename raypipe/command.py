@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from raypipe.data import budget
 from raypipe.data.cache import Cache, Manifest
-from raypipe.data.filters import conditions_of
 from raypipe.data.gather import Item, Result, rows_per_task
 from raypipe.data.prepare import build_cache
 from raypipe.data.report import DataReport
@@ -88,13 +87,17 @@ class Command:
                 lambda holder: self.terminal.say(f"Waiting for {holder}, which is preparing the same data."),
             ):
                 if not (manifest := cache.manifest()):
-                    return self._prepare(source, cache)
+                    try:
+                        return self._prepare(source, cache)
+                    except BaseException:
+                        cache.empty()
+                        raise
         self.terminal.say(f"Using the prepared data in {cache.folder.shown()}.")
         self._say_report(manifest.report)
         return manifest
 
     def _prepare(self, source: Source, cache: Cache) -> Manifest:
-        data, files, filtered = self.job.data, len(source.parts), bool(conditions_of(self.job.data))
+        data, files, filtered = self.job.data, len(source.parts), bool(source.selection.conditions)
         cache.begin(self.job, source)
         blocks, scratch = budget.block_bytes(data, source.rows), budget.scratch_bytes(data, source.rows)
         memory = budget.task_bytes(data, min(source.rows, rows_per_task(data)))

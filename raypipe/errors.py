@@ -1,11 +1,21 @@
 """The errors that raypipe explains. Anything else that is raised is a bug."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
+def scrubbed(text: str) -> str:
+    """Without the keys of any URI in it."""
+    text = re.sub(r"(://)[^\s/:@]*:[^\s@]*@", r"\1***@", text)
+    return re.sub(r"([?&](sig|\w*(secret|token|key|password)\w*)=)[^\s&'\"]+", r"\1***", text, flags=re.IGNORECASE)
+
+
 class RaypipeError(Exception):
     """A failure whose message gives the cause and the fix. The command exits with status 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(scrubbed(message))
 
 
 class InputError(RaypipeError):

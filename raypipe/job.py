@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from raypipe.errors import scrubbed
 from raypipe.job_file import explain, read_settings
 from raypipe.job_values import (
     Columns,
@@ -45,6 +46,11 @@ REAL_ROLES = ("static_reals", "time_varying_known_reals", "time_varying_unknown_
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def __repr__(self) -> str:
+        return scrubbed(super().__repr__())
+
+    __str__ = __repr__
 
 
 class ValueRange(Section):

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from raypipe.errors import InputError, suggest
+from raypipe.errors import InputError, scrubbed, suggest
 
 
 class _Loader(yaml.SafeLoader):
@@ -56,7 +56,7 @@ def read_settings(path: str | os.PathLike[str], overrides: Sequence[str]) -> dic
 def apply_override(settings: dict[str, Any], override: str) -> None:
     key, equals, value = override.partition("=")
     *sections, last = key.strip().split(".")
-    if not equals or not last:
+    if not equals or not last or "/" in key:
         raise InputError(f"The override {override!r} is not key.path=value, such as train.max_epochs=5.")
     for section in sections:
         if settings.get(section) is None:
@@ -98,7 +98,7 @@ def explain(error: ValidationError, job: type[BaseModel]) -> InputError:
         else:
             expected = "keys and values" if problem["type"] == "model_type" else problem["msg"]
             text = expected.removeprefix("Input should be ")
-            given.setdefault(".".join(key), repr(problem["input"])[:60])
+            given.setdefault(".".join(key), scrubbed(repr(problem["input"]))[:60])
         if text not in complaints.setdefault(".".join(key), []):
             complaints[".".join(key)].append(text)
     lines = []

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import socket
 import threading
 import time
@@ -87,11 +88,15 @@ def by_heartbeat(folder: Location, beat_s: float = BEAT_S) -> Iterator[None]:
     if read() != me:
         raise _taken(folder)
 
-    released = threading.Event()
+    released, lost = threading.Event(), threading.Event()
 
     def beat() -> None:
         while not released.wait(beat_s):
             with suppress(OSError):
+                if (claim := read()) and not claim.startswith(me):  # this job was silent for too long
+                    lost.set()
+                    signal.raise_signal(signal.SIGINT)
+                    return
                 file.write(me + uuid.uuid4().hex.encode())
 
     heart = threading.Thread(target=beat, daemon=True)
@@ -101,4 +106,6 @@ def by_heartbeat(folder: Location, beat_s: float = BEAT_S) -> Iterator[None]:
     finally:
         released.set()
         heart.join()
+        if lost.is_set():
+            raise _taken(folder)
         file.remove()

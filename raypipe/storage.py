@@ -1,12 +1,13 @@
 """Paths on a local disk or on object storage, behind one interface."""
 
 import os
+import re
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -25,26 +26,27 @@ def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
     try:
         filesystem, base = fs.FileSystem.from_uri(root)
     except (pa.ArrowException, OSError, ValueError, ImportError) as error:
-        raise InputError(f"Cannot open {without_secrets(root)}: {_scrubbed(error, root)}. Check the URI.") from None
+        raise InputError(f"Cannot open {without_secrets(root)}: {error}. Check the URI.") from None
     return filesystem, base.rstrip("/")
 
 
-def _scrubbed(error: Exception, root: str) -> str:
-    parts, text = urlsplit(root), str(error).replace(root, without_secrets(root))
-    options = (pair.partition("=") for pair in parts.query.split("&"))
-    for secret in [parts.password, *(value for name, _, value in options if name in ("sig", "client_secret"))]:
-        text = text.replace(secret, "***").replace(unquote(secret), "***") if secret else text
-    return text
+def _split(uri: str) -> tuple[str, str, str, str]:
+    """The scheme, the host with any keys, the path and the query. A `?` that starts no option belongs to a glob."""
+    scheme, _, rest = uri.partition("://")
+    place, *query = re.split(r"\?(?=\w+=)", rest, maxsplit=1)
+    host, slash, path = place.partition("/")
+    if re.search(r"[#?]", host) or (":" in host and "@" not in host and "@" in path):
+        raise InputError(f"Cannot read a {scheme}:// URI. In a key, write / as %2F, ? as %3F and # as %23.")
+    return scheme.lower(), host, slash + path, "".join(query)
 
 
 def without_secrets(text: str) -> str:
     """A URI without its keys, and without any option that might be one. Any other text is unchanged."""
     if "://" not in text:
         return text
-    parts = urlsplit(text)
-    host = parts.netloc.rpartition("@")[2] if parts.password else parts.netloc
-    query = "&".join(pair for pair in parts.query.split("&") if pair.partition("=")[0] in _HARMLESS_OPTIONS)
-    return f"{parts.scheme}://{host}{parts.path}{'?' * bool(query)}{query}"
+    scheme, host, path, query = _split(text)
+    query = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] in _HARMLESS_OPTIONS)
+    return f"{scheme}://{re.sub(r'.*:.*@', '', host)}{path}{'?' * bool(query)}{query}"
 
 
 def portable(path: str) -> str:
@@ -63,15 +65,11 @@ class Location:
     def of(cls, text: str | os.PathLike[str]) -> "Location":
         text = os.fspath(text)
         if "://" not in text:
-            return cls("", os.path.normpath(Path(text).expanduser().absolute()))
-        parts = urlsplit(text)
-        if ":" in parts.netloc and "@" not in parts.netloc and "@" in parts.path:
-            raise InputError(
-                f"A {parts.scheme}:// URI seems to have a key with a slash in it. Write each / there as %2F."
-            )
-        if parts.scheme == "file":
-            return cls.of(unquote(parts.path))
-        return cls(urlunsplit((parts.scheme, parts.netloc, "", parts.query, "")), parts.path.rstrip("/"))
+            return cls("", os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (Path raises on ~typo)
+        scheme, host, path, query = _split(text)
+        if scheme == "file":
+            return cls.of(unquote(path if host == "localhost" else host + path))
+        return cls(f"{scheme}://{host}{'?' * bool(query)}{query}", path.rstrip("/"))
 
     def __truediv__(self, name: str) -> "Location":
         return Location(self.root, f"{self.path.rstrip('/')}/{name}")
@@ -120,10 +118,7 @@ class Location:
 
     def require_answer(self) -> None:
         """Raises OSError at once, where any other call would wait for the storage to come back."""
-        try:
-            self.filesystem.get_file_info(self.filesystem_path)
-        except OSError as error:
-            raise OSError(_scrubbed(error, self.root) if self.root else error) from None
+        self.filesystem.get_file_info(self.filesystem_path)
 
     def info(self) -> fs.FileInfo:
         return patiently(lambda: self.filesystem.get_file_info(self.filesystem_path))

@@ -96,6 +96,7 @@ class Prepared:
     def __init__(self, job):
         self.job, self.source = job, check_source(job)
         self.cache = Cache.of(job, self.source)
+        self.cache.begin(job, self.source)
         self.manifest = build_cache(job, self.source, self.cache, run_here)
         self.series = read_parquet(self.cache.series_file)
 

@@ -1,5 +1,6 @@
 """Listing and clearing the caches under one storage."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,13 +59,30 @@ def cache_entries(storage: str) -> list[Entry]:
     return [_entry(Cache(folder), root) for folder in folders]
 
 
+def _in_use(storage: Location) -> dict[str, str]:
+    """The run that is being trained from each key."""
+    users = {}
+    for run, info in storage.entries():
+        if not info.is_file and (run / ".holder").exists() and (run / "summary.json").exists():
+            try:
+                with leased(run):
+                    pass
+            except Taken:
+                users[json.loads((run / "summary.json").read()).get("cache")] = run.name
+    return users
+
+
 def clear_cache(storage: str, keys: list[str], only_stale: bool, say: Callable[[str], None]) -> None:
     entries, freed = {entry.cache.folder.name: entry for entry in cache_entries(storage)}, 0
     for key in keys:
         if key not in entries:
             raise InputError(f"The cache has no entry {key!r}. {suggest(key, entries, 'entries')}")
+    users = _in_use(Location.of(storage))
     for key, entry in entries.items():
         if (keys and key not in keys) or (only_stale and entry.state not in ("stale", "unfinished")):
+            continue
+        if key in users:
+            say(f"Keeping {key}, which the run {printable(users[key])} is training on.")
             continue
         try:
             with leased(entry.cache.folder):

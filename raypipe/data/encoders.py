@@ -61,13 +61,15 @@ def summarize(panel: Panel, inputs: Inputs, training: np.ndarray, scales: np.nda
     series = panel.layout.series[positions]
     # Moments are kept by fixed hash ranges, so that their rounding does not depend on the bucket count.
     slots, slot_of_series = np.unique(hash_range(panel.keys["hash"].to_numpy(), MOST_BUCKETS), return_inverse=True)
-    slot_of_row = slot_of_series[series]
+    slot_of_row, trained_rows = slot_of_series[series], np.bincount(series, minlength=len(scales))
 
     def moments(values: np.ndarray) -> Moments:
         return Moments.by_group(values, slot_of_row, len(slots))
 
     def rows_of(name: str) -> np.ndarray:
-        return series if name in inputs.static_categoricals + inputs.static_reals else positions
+        if name in inputs.static_categoricals:
+            return np.flatnonzero(trained_rows)
+        return series if name in inputs.static_reals else positions
 
     return EncoderSummary(
         labels={name: panel.labels[name][rows_of(name)].distinct() for name in inputs.categoricals},

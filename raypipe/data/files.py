@@ -1,5 +1,6 @@
 """Finding the files that `data.path` names."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class DataFile:
 
 def find_files(paths: list[str], ignored: Sequence[Location] = ()) -> list[DataFile]:
     """Each file once, sorted. A search does not enter `ignored`, where raypipe writes parquet of its own."""
-    found: dict[Location, fs.FileInfo] = {}
+    found: dict[str, Entry] = {}
     for path in paths:
         location = Location.of(path)
         try:
@@ -38,8 +39,9 @@ def find_files(paths: list[str], ignored: Sequence[Location] = ()) -> list[DataF
                 f"No data files at {location}: {reason}. Set data.path to a parquet file, a folder "
                 "or a glob. Relative paths start at the working directory."
             )
-        found.update(entries)
-    files = [DataFile(location, info.size, _changed_ns(location, info)) for location, info in found.items()]
+        for file, info in entries:  # a link must not make a file count twice
+            found.setdefault(os.path.realpath(file.path) if file.is_local else file.uri, (file, info))
+    files = [DataFile(location, info.size, _changed_ns(location, info)) for location, info in found.values()]
     return sorted(files, key=lambda file: str(file.location))
 
 

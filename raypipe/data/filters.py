@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, timedelta
 from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from raypipe.data.inputs import Inputs
 from raypipe.data.timegrid import parse_time
 from raypipe.errors import InputError
 from raypipe.job import DataSettings, ValueRange
@@ -21,24 +25,36 @@ def _comparable(column: pa.Array) -> pa.Array:
     kind = column.type
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
-    if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
-        return column.cast(pa.float64())
-    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-    return column if numeric else column.cast(pa.large_string())
+    if pa.types.is_decimal(kind):  # a direct cast is not correctly rounded
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_integer(kind) and kind != pa.uint64():  # a bound may lie outside a narrow type
+        return column.cast(pa.int64())
+    if pa.types.is_float16(kind):
+        return column.cast(pa.float32())
+    plain = kind == pa.uint64() or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    return column if plain else column.cast(pa.large_string())
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A value passes if it lies in any of the ranges, ends included. An end of None is open."""
+    """A value passes if it is one of `values`, or without those if it lies between `low` and `high`."""
 
     column: str
     setting: str
-    ranges: Sequence[tuple[FilterValue | None, FilterValue | None]]
     passes_null: bool
+    values: Sequence[FilterValue] | None = None
+    low: FilterValue | None = None
+    high: FilterValue | None = None
 
     def passing(self, column: pa.Array) -> pa.Array:
-        values = _comparable(column)
-        return pc.if_else(values.is_null(nan_is_null=True), self.passes_null, self._overlapping(values, values))
+        if column.null_count == len(column):
+            return pa.repeat(self.passes_null, len(column))
+        compared = _comparable(column)
+        if self.values is None:
+            passing = self._reaches(compared, compared, column.type)
+        else:
+            passing = pc.is_in(compared, self._literals(self.values, compared.type, column.type))
+        return pc.if_else(compared.is_null(nan_is_null=True), self.passes_null, passing)
 
     def may_pass(self, statistics: pq.Statistics | None, kind: pa.DataType) -> bool:
         """Whether a row group with these statistics has to be read."""
@@ -48,48 +64,86 @@ class Condition:
             return True
         try:
             ends = _comparable(pa.array([statistics.min, statistics.max], getattr(kind, "value_type", kind)))
-        except (pa.ArrowException, ValueError, OverflowError):
+        except (pa.ArrowException, ValueError, TypeError, OverflowError):
             return True
-        return bool(self._overlapping(ends[:1], ends[1:])[0].as_py())
+        if self.values is None:
+            return bool(self._reaches(ends[:1], ends[1:], kind)[0].as_py())
+        values = self._literals(self.values, ends.type, kind)
+        return bool(pc.any(pc.and_(pc.greater_equal(values, ends[0]), pc.less_equal(values, ends[1]))).as_py())
 
-    def _overlapping(self, least: pa.Array, greatest: pa.Array) -> pa.Array:
-        def overlaps(low: FilterValue | None, high: FilterValue | None) -> pa.Array:
-            above = True if low is None else pc.greater_equal(greatest, self._literal(low, least.type, False))
-            below = True if high is None else pc.less_equal(least, self._literal(high, least.type, True))
-            return pc.and_(above, below)
+    def _reaches(self, least: pa.Array, greatest: pa.Array, stored: pa.DataType) -> pa.Array:
+        low, high, kind, below = self.low, self.high, least.type, pc.less_equal
+        if pa.types.is_integer(kind):
+            low = int(np.ceil(low)) if isinstance(low, float) else low
+            high = int(np.floor(high)) if isinstance(high, float) else high
+        if pa.types.is_timestamp(kind) and re.fullmatch(r"\d{4}-?\d\d-?\d\d", str(high)):  # all of that day
+            with suppress(ValueError, OverflowError):
+                high, below = str(date.fromisoformat(str(high)) + timedelta(days=1)), pc.less
+        return pc.and_(
+            True if low is None else pc.greater_equal(greatest, self._literals([low], kind, stored)[0]),
+            True if high is None else below(least, self._literals([high], kind, stored)[0]),
+        )
 
-        return reduce(pc.or_, (overlaps(*each) for each in self.ranges), pa.repeat(False, len(least)))
-
-    def _literal(self, value: FilterValue, kind: pa.DataType, upper: bool) -> pa.Scalar:
+    def _literals(self, values: Sequence[FilterValue], kind: pa.DataType, stored: pa.DataType) -> pa.Array:
         if pa.types.is_timestamp(kind):
-            whole_day = upper and re.fullmatch(r"\d{4}-?\d\d-?\d\d", str(value))
-            time = parse_time(f"{value}T23:59:59.999999" if whole_day else str(value), False, kind.tz, self.setting)
-            return pa.scalar(int(time[0]), kind)
-        text = pa.scalar(str(value).lower() if isinstance(value, bool) else str(value))
+            return pa.array([int(parse_time(str(each), False, kind.tz, self.setting)[0]) for each in values], kind)
+        if pa.types.is_large_string(kind) and (others := [each for each in values if not isinstance(each, str)]):
+            raise InputError(  # YAML reads 007 as 7, and NO as false
+                f"{self.setting} has {others[0]!r}, but the column {self.column!r} holds text. Put the value in quotes."
+            )
         try:
-            return text.cast(pa.float64() if isinstance(value, float) and pa.types.is_integer(kind) else _widest(kind))
+            literals = pa.array(map(str, values), pa.string()).cast(kind)
         except pa.ArrowException:
+            shown = ", ".join(map(repr, values[:5]))
             raise InputError(
-                f"{self.setting} has {value!r}, but the column {self.column!r} is {kind}. Give a value of that type."
+                f"{self.setting} has {shown}, but the column {self.column!r} is {stored}. Give values of that type."
             ) from None
+        return literals.cast(stored).cast(kind) if pa.types.is_float16(stored) else literals
 
 
-def _widest(kind: pa.DataType) -> pa.DataType:
-    """A bound may lie outside a narrow integer's range. A float32 must be rounded as the column was."""
-    return pa.int64() if pa.types.is_integer(kind) and kind != pa.uint64() else kind
+@dataclass(frozen=True)
+class Selection:
+    """A row must pass `conditions`, and `on_the_past` too unless it passes one of `future`."""
 
+    conditions: Sequence[Condition]
+    on_the_past: Sequence[Condition] = ()
+    future: Sequence[Condition] = ()
 
-def conditions_of(data: DataSettings) -> list[Condition]:
-    found = []
-    if data.start is not None:
-        found.append(Condition(data.time, "data.start", [(data.start, None)], passes_null=True))
-    if data.end is not None:
-        found.append(Condition(data.time, "data.end", [(None, data.end)], passes_null=True))
-    for column, wanted in data.filters.items():
-        setting, is_target = f"data.filters.{column}", column == data.target  # empty in the future's rows
-        if isinstance(wanted, ValueRange):
-            found.append(Condition(column, setting, [(wanted.min, wanted.max)], is_target))
-        else:
-            ranges = [(each, each) for each in wanted if each is not None]
-            found.append(Condition(column, setting, ranges, is_target or None in wanted))
-    return found
+    @classmethod
+    def for_training(cls, data: DataSettings) -> "Selection":
+        found = []
+        if data.start is not None:
+            found.append(Condition(data.time, "data.start", passes_null=True, low=data.start))
+        if data.end is not None:
+            found.append(Condition(data.time, "data.end", passes_null=True, high=data.end))
+        for column, wanted in data.filters.items():
+            setting, is_target = f"data.filters.{column}", column == data.target  # empty in the future's rows
+            if isinstance(wanted, ValueRange):
+                found.append(Condition(column, setting, is_target, low=wanted.min, high=wanted.max))
+            else:
+                values = [each for each in wanted if each is not None]
+                found.append(Condition(column, setting, is_target or None in wanted, values))
+        return cls(found)
+
+    @classmethod
+    def for_forecasts(cls, data: DataSettings, origin: str | None) -> "Selection":
+        """What is unknown at the origin must not decide which known inputs a forecast gets."""
+        inputs, conditions = Inputs.of(data), cls.for_training(data.model_copy(update={"end": None})).conditions
+        unknown = [data.target, *inputs.unknown_categoricals, *inputs.unknown_reals]
+        future = [Condition(data.target, "data.target", passes_null=True, values=[])]
+        if origin is not None:
+            future.append(Condition(data.time, "--origin", passes_null=False, low=origin))
+        known = [each for each in conditions if each.column not in unknown]
+        return cls(known, [each for each in conditions if each.column in unknown], future)
+
+    def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        def passing(condition: Condition) -> pa.Array:
+            return condition.passing(batch.column(condition.column))
+
+        masks = list(map(passing, self.conditions))
+        masks += [reduce(pc.or_, map(passing, [each, *self.future])) for each in self.on_the_past]
+        if not masks:
+            return batch
+        # Arrow cannot filter views.
+        columns = [each.cast(pa.large_string()) if each.type == pa.string_view() else each for each in batch.columns]
+        return pa.record_batch(columns, batch.schema.names).filter(reduce(pc.and_, masks))

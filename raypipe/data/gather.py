@@ -15,8 +15,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypipe.data.batch_files import in_tables, read_batch, write_batches
+from raypipe.data.filters import Selection
 from raypipe.data.frequency import TimeSummary
 from raypipe.data.hashing import hash_range, range_count
 from raypipe.data.rows import read_rows
@@ -90,11 +92,12 @@ def rows_per_task(data: DataSettings) -> int:
 
 def in_pieces(rows: pa.Table, data: DataSettings, grid: TimeGrid, ranges: int = MOST_BUCKETS) -> Iterator[pa.Table]:
     """A bucket's rows, cut between hash ranges where filling the gaps would make them too many for a task."""
-    spans = rows.group_by("hash", use_threads=False).aggregate([("time", "min"), ("time", "max")]).sort_by("hash")
-    steps = grid.steps_from(spans["time_max"].to_numpy()) - grid.steps_from(spans["time_min"].to_numpy()) + 1.0
-    if steps.sum() <= 1.5 * rows_per_task(data):
+    first, last = grid.steps_from(np.array([rows["time"].to_numpy().min(), rows["time"].to_numpy().max()]))
+    if len(pc.unique(rows["hash"])) * (last - first + 1.0) <= 1.5 * rows_per_task(data):
         yield rows
         return
+    spans = rows.group_by("hash", use_threads=False).aggregate([("time", "min"), ("time", "max")]).sort_by("hash")
+    steps = grid.steps_from(spans["time_max"].to_numpy()) - grid.steps_from(spans["time_min"].to_numpy()) + 1.0
     present, first_series = np.unique(hash_range(spans["hash"].to_numpy(), ranges), return_index=True)
     piece_of_range = (np.cumsum(steps) - steps)[first_series] // rows_per_task(data)
     piece_of_row = piece_of_range[np.searchsorted(present, hash_range(rows["hash"].to_numpy(), ranges))]
@@ -109,7 +112,7 @@ def scattered(source: Source, data: DataSettings, folder: Location, run_stage: R
     count = min(range_count(source.rows, task_rows), MOST_BUCKETS)
     zone = clock_of(source.id_types.field(data.time).type)[1]
     scratch = folder / f"_scratch-{uuid.uuid4().hex}"
-    work = partial(_scatter, data=data, zone=zone, count=count, task_rows=task_rows, folder=scratch / "read")
+    work = partial(_scatter, data=data, selection=source.selection, zone=zone, count=count, folder=scratch / "read")
     try:
         batch_sizes, sizes, summaries = {}, np.zeros(MOST_BUCKETS, np.int64), []
         for written in run_stage("read", work, list(enumerate(_shares(source, task_rows)))):
@@ -146,12 +149,17 @@ def _shares(source: Source, task_rows: int) -> list[list[Part]]:
 
 
 def _scatter(
-    task: tuple[int, list[Part]], data: DataSettings, zone: str | None, count: int, task_rows: int, folder: Location
+    task: tuple[int, list[Part]],
+    data: DataSettings,
+    selection: Selection,
+    zone: str | None,
+    count: int,
+    folder: Location,
 ) -> list[_Scattered]:
     """One file, or several if a single row group is more than a task should hold."""
     number, share = task
-    written, batches = [], min(count, MOST_BATCHES_A_FILE)
-    pieces = (table for part in share for table in read_rows(part, data, batch_rows=max(1, task_rows // 8)))
+    written, batches, task_rows = [], min(count, MOST_BATCHES_A_FILE), rows_per_task(data)
+    pieces = (table for part in share for table in read_rows(part, data, selection, batch_rows=max(1, task_rows // 8)))
     for piece, rows in enumerate(in_tables(pieces, task_rows)):
         name, slots = f"{number}-{piece}.arrow", hash_range(rows["hash"].to_numpy(), MOST_BUCKETS)
         write_batches(rows, slots // (MOST_BUCKETS // batches), batches, folder / name)

@@ -51,7 +51,7 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
         summaries.append(summarize(panel, varying, training, np.full((1, 2), np.nan)))
         level = transformed_target(panel, job.data)
         level = level[panel.observed & (positions < max(held_out, job.window.min_encoder_length))]
-        levels.append(Moments.by_group(level, np.zeros(len(level), np.int64), 1))
+        levels.append(Moments.of(level))
         runs = unbroken_runs(panel, job.data.gaps == "split")
         edges += [positions[0] + runs.start, positions[0] + runs.stop]
         repairs.update(panel.repairs)

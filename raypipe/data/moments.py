@@ -13,16 +13,22 @@ class Moments:
 
     @classmethod
     def by_group(cls, values: np.ndarray, groups: np.ndarray, group_count: int) -> "Moments":
-        present = ~np.isnan(values)
-        values, groups = values[present], groups[present]
-        count = np.bincount(groups, minlength=group_count)
+        """`groups` never falls."""
+        if (missing := np.isnan(values)).any():
+            values, groups = values[~missing], groups[~missing]
+        edges = np.searchsorted(groups, np.arange(group_count + 1))
+        count, mean, squares = np.diff(edges), np.zeros(group_count), np.zeros(group_count)
+        starts, sizes = edges[:-1][count > 0], count[count > 0]
         # Measured from one of its own values, a constant group has a variance of exactly 0.
-        shift = np.full(group_count, -np.inf)
-        np.maximum.at(shift, groups, values)
-        shift[count == 0] = 0
-        values = values - shift[groups]
-        mean = np.bincount(groups, values, group_count) / np.maximum(count, 1)
-        return cls(count, mean + shift, np.bincount(groups, (values - mean[groups]) ** 2, group_count))
+        deviations = values - np.repeat(values[starts], sizes)
+        offsets = np.add.reduceat(deviations, starts) / sizes
+        deviations -= np.repeat(offsets, sizes)
+        mean[count > 0], squares[count > 0] = values[starts] + offsets, np.add.reduceat(deviations**2, starts)
+        return cls(count, mean, squares)
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Moments":
+        return cls.by_group(values, np.zeros(len(values), np.int64), 1)
 
     def merged(self) -> "Moments":
         """All groups as one."""

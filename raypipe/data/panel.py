@@ -48,10 +48,13 @@ class Layout:
 
     def before(self, positions: np.ndarray) -> np.ndarray:
         """A mask of what lies before one position of each series."""
-        return np.arange(self.offsets[-1]) < positions[self.series]
+        counts = np.clip(positions - self.offsets[:-1], 0, self.lengths)
+        return np.repeat(np.tile([True, False], len(counts)), np.stack([counts, self.lengths - counts], 1).ravel())
 
     def latest(self, present: np.ndarray) -> np.ndarray:
         """For each position, the last present one up to it in its series, or else the series' first."""
+        if present.all():
+            return np.arange(len(present))
         return np.maximum.accumulate(np.where(present, np.arange(len(present)), self.offsets[self.series]))
 
 
@@ -72,7 +75,8 @@ class _Placer:
 
     def __init__(self, rows: SeriesRows, layout: Layout) -> None:
         within = rows.step - layout.start[rows.series]
-        self.kept = np.flatnonzero((within >= 0) & (within < layout.lengths[rows.series]))
+        inside = (within >= 0) & (within < layout.lengths[rows.series])
+        self.kept = slice(None) if inside.all() else np.flatnonzero(inside)
         self.positions = (layout.offsets[rows.series] + within)[self.kept]
         self.rows_at = np.bincount(self.positions, minlength=layout.offsets[-1])
         self.repeats = len(self.positions) - int(np.count_nonzero(self.rows_at))
@@ -173,8 +177,9 @@ def _too_sparse(series: str, rows: int, start: int, stop: int, grid: TimeGrid) -
 
 def _static(rows: SeriesRows, name: str, values: np.ndarray, text: pa.Array | None = None) -> np.ndarray:
     """The one value that each series has in a column, apart from missing ones."""
-    present = ~np.isnan(values)
-    series, values = rows.series[present], values[present]
+    series = rows.series
+    if (missing := np.isnan(values)).any():
+        series, values = series[~missing], values[~missing]
     static = np.full(len(rows.keys), np.nan)
     static[series] = values
     if (changed := np.flatnonzero(static[series] != values)).size:
@@ -190,6 +195,8 @@ def _static(rows: SeriesRows, name: str, values: np.ndarray, text: pa.Array | No
 
 def _static_labels(rows: SeriesRows, name: str) -> Labels:
     labels = rows.labels[name]
+    if f"label:{name}" in rows.keys.column_names:  # a group id cannot change
+        return Labels.of(rows.keys[f"label:{name}"].combine_chunks())
     codes = _static(rows, name, np.where(labels.codes < 0, np.nan, labels.codes), labels.values)
     return Labels(np.nan_to_num(codes, nan=-1).astype(np.int32), labels.values)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from raypipe.storage import Location
 
@@ -19,9 +20,9 @@ def _folder_values(file: Location) -> dict[str, str | None]:
     return {unquote(key): None if value == _NULL else unquote(value) for key, equals, value in pairs if equals}
 
 
-def _typed(texts: list[str | None], numeric: bool) -> pa.Array:
+def _typed(texts: list[str | None], numeric: bool, zone: str | None) -> pa.Array:
     column = pa.array(texts, pa.string())
-    kinds = [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    kinds = [pa.date32(), *(pa.timestamp(unit, each) for unit in ("us", "ns") for each in (None, zone or "UTC"))]
     if all(_PLAIN_INTEGER.fullmatch(text) for text in texts if text is not None):
         kinds = [pa.int64()]
     for kind in kinds + [pa.int64(), pa.float64(), pa.bool_()] * numeric:
@@ -30,13 +31,30 @@ def _typed(texts: list[str | None], numeric: bool) -> pa.Array:
     return column
 
 
+def _schema(file: Location) -> pa.Schema:
+    try:
+        with file.open() as opened:
+            return pq.read_schema(opened)
+    except (pa.ArrowException, OSError):  # which is reported if the file is needed
+        return pa.schema([])
+
+
+def _zone(schema: pa.Schema, column: str) -> str | None:
+    """Folders give times in UTC, but pandas notes each column's zone in the files."""
+    notes = (
+        each.get("metadata") for each in (schema.pandas_metadata or {}).get("columns", []) if each["name"] == column
+    )
+    return (next(notes, None) or {}).get("timezone")
+
+
 def find_partitions(files: Sequence[Location], columns: Collection[str], numeric: Collection[str]) -> list[Partition]:
-    """Each file's values of these columns. A column has the first type that fits all folders' values."""
+    """Each file's values of those columns that the files lack. A column has the first type that fits all values."""
     named = [_folder_values(file) for file in files]
     partitions: list[Partition] = [{} for _ in files]
     for column in columns:
         having = [number for number, values in enumerate(named) if column in values]
-        values = _typed([named[number][column] for number in having], column in numeric)
-        for number, value in zip(having, values, strict=True):
-            partitions[number][column] = value
+        if having and column not in (schema := _schema(files[having[0]])).names:
+            values = _typed([named[number][column] for number in having], column in numeric, _zone(schema, column))
+            for number, value in zip(having, values, strict=True):
+                partitions[number][column] = value
     return partitions

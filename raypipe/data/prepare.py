@@ -12,9 +12,10 @@ import pyarrow as pa
 from raypipe.data import blocks, budget
 from raypipe.data.cache import BlockEntry, Cache, Manifest, write_parquet
 from raypipe.data.encoders import Encoders, EncoderSummary, fit_encoders, summarize
+from raypipe.data.filters import Selection
 from raypipe.data.fitted import Fitted, describe_series, series_table
 from raypipe.data.frequency import find_grid, parse_frequency
-from raypipe.data.gather import MOST_BUCKETS, Buckets, RunStage, in_pieces, scattered
+from raypipe.data.gather import MOST_BUCKETS, Buckets, RunStage, in_pieces, rows_per_task, scattered
 from raypipe.data.hashing import range_count
 from raypipe.data.inputs import Inputs
 from raypipe.data.long_series import Outline, fit_long_series, long_series_blocks
@@ -34,7 +35,7 @@ from raypipe.storage import Location
 
 def check_source(job: Job) -> Source:
     """All the checks that need only the job and the file footers."""
-    source = inspect_source(job.data, ignored=[Location.of(job.storage)])
+    source = inspect_source(job.data, Selection.for_training(job.data), ignored=[Location.of(job.storage)])
     integer_time, zone = clock_of(source.id_types.field(job.data.time).type)
     if job.data.frequency is not None:
         parse_frequency(job.data.frequency, integer_time)
@@ -194,6 +195,9 @@ class _Fit:
 def _encode(fit: _Fit, cleaner: _Cleaner, cache: Cache, run_stage: RunStage) -> list[BlockEntry]:
     count, job, encoders = cleaner.buckets.count, cleaner.job, fit.encoders
     hash_ranges = range_count(fit.steps_in_buckets, blocks.rows_per_block(Inputs.of(job.data)))
+    hash_ranges = max(
+        hash_ranges, range_count(int(cleaner.buckets.sizes.sum()), rows_per_task(job.data))
+    )  # if rows repeat
     together = max(1, count // hash_ranges)
     tasks = [(range(first, first + together), fit.first_series[first]) for first in range(0, count, together)]
     short = partial(_encode_buckets, cleaner=cleaner, encoders=encoders, hash_ranges=hash_ranges, cache=cache)

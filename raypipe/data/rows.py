@@ -1,7 +1,8 @@
 """Rows in one canonical form, whatever types the files use.
 
 The columns are `hash` (of the series key), `time` (an integer, or microseconds), `target`, `weight`,
-and `label:<name>` for each id or categorical (text) and `real:<name>` for each real (NaN where missing).
+and `label:<name>` for each id or categorical (text, dictionary-encoded) and `real:<name>` for each real (NaN where
+missing).
 """
 
 from collections.abc import Iterator
@@ -11,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raypipe.data.filters import conditions_of
+from raypipe.data.batch_files import compacted
+from raypipe.data.filters import Selection
 from raypipe.data.hashing import hash_keys
 from raypipe.data.inputs import Inputs
 from raypipe.data.source import Part, needed_columns, unreadable
 from raypipe.errors import InputError
 from raypipe.job import DataSettings
-from raypipe.outages import is_outage
 
 
 def label_columns(data: DataSettings) -> list[str]:
@@ -26,28 +27,24 @@ def label_columns(data: DataSettings) -> list[str]:
     return list(dict.fromkeys(data.group_ids + categoricals))
 
 
-def read_rows(part: Part, data: DataSettings, batch_rows: int) -> Iterator[pa.Table]:
+def read_rows(part: Part, data: DataSettings, selection: Selection, batch_rows: int) -> Iterator[pa.Table]:
     """The rows that pass the filters."""
-    columns, conditions = [name for name in needed_columns(data) if name not in part.partition], conditions_of(data)
+    columns = [name for name in needed_columns(data) if name not in part.partition]
     try:
         with part.location.open() as file:
-            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            labels = [name for name in label_columns(data) if name in columns]
+            parquet = pq.ParquetFile(file, read_dictionary=labels, buffer_size=1 << 20, pre_buffer=False)
             for batch in parquet.iter_batches(batch_rows, list(part.row_groups), columns, use_threads=False):
                 for name, value in part.partition.items():
                     batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
-                for condition in conditions:
-                    batch = batch.filter(condition.passing(batch.column(condition.column)))
-                if batch.num_rows:
+                if (batch := selection.apply(batch)).num_rows:
                     yield canonical_rows(batch, data, part.location.shown())
     except (pa.ArrowException, OSError) as error:
-        if is_outage(error):
-            raise
         raise unreadable(part.location, error) from None
 
 
 def canonical_rows(batch: pa.RecordBatch, data: DataSettings, origin: str) -> pa.Table:
-    def converted(name: str, kind: pa.DataType, safe: bool = True) -> pa.Array:
-        column = batch.column(name)
+    def converted(name: str, column: pa.Array, kind: pa.DataType, safe: bool = True) -> pa.Array:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         if pa.types.is_floating(column.type):
@@ -58,14 +55,23 @@ def canonical_rows(batch: pa.RecordBatch, data: DataSettings, origin: str) -> pa
             raise InputError(f"Cannot use the column {name!r} in {origin}: {error}. Convert it.") from None
 
     def numbers(name: str) -> np.ndarray:
-        values = converted(name, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        values = converted(name, batch.column(name), pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return np.where(np.isfinite(values), values, np.nan)
+
+    def text(name: str) -> pa.DictionaryArray:
+        column = batch.column(name)
+        if not pa.types.is_dictionary(column.type):
+            column = column.cast(pa.float32() if column.type == pa.float16() else column.type).dictionary_encode()
+        elif 16 * len(column.dictionary) > len(column):
+            column = compacted(column)
+        values = converted(name, column.dictionary, pa.large_string()).dictionary_encode()
+        return pa.DictionaryArray.from_arrays(values.indices.take(column.indices), values.dictionary, safe=False)
 
     time_type = batch.column(data.time).type
     if not pa.types.is_integer(time_type):
         time_type = pa.timestamp("us", getattr(time_type, "tz", None))
-    time = converted(data.time, pa.int64() if pa.types.is_integer(time_type) else time_type)
-    labels = {name: converted(name, pa.large_string()) for name in label_columns(data)}
+    time = converted(data.time, batch.column(data.time), pa.int64() if pa.types.is_integer(time_type) else time_type)
+    labels = {name: text(name) for name in label_columns(data)}
     for name, column in [(data.time, time), *((name, labels[name]) for name in data.group_ids)]:
         if column.null_count:
             raise InputError(

@@ -69,16 +69,22 @@ class SeriesRows:
         return replace(self, target=np.where(self.step < origins[self.series], self.target, np.nan))
 
 
+def keys_of(rows: pa.Table, data: DataSettings, positions: np.ndarray) -> pa.Table:
+    ids = {f"label:{name}": rows[f"label:{name}"].take(positions).cast(pa.large_string()) for name in data.group_ids}
+    return pa.table({"hash": rows["hash"].take(positions), **ids})
+
+
 def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows:
     labels = {name: Labels.of(rows[f"label:{name}"].combine_chunks()) for name in label_columns(data)}
     # Series are told apart by their ids, not by their hashes, which may collide.
     series = np.zeros(len(rows), np.int64)
     for name in data.group_ids:
-        combined = series * len(labels[name].values) + labels[name].codes
-        series = pc.dictionary_encode(pa.array(combined)).indices.to_numpy().astype(np.int64)
+        series = series * len(labels[name].values) + labels[name].codes
+        if name == data.group_ids[-1] or series.max(initial=0) >> 31:
+            series = pc.dictionary_encode(pa.array(series)).indices.to_numpy().astype(np.int64)
     example_row = np.zeros(series.max(initial=-1) + 1, np.int64)
     example_row[series] = np.arange(len(rows))
-    keys = rows.select(["hash", *(f"label:{name}" for name in data.group_ids)]).take(example_row)
+    keys = keys_of(rows, data, example_row)
     order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
     return SeriesRows(
         keys=keys.take(order),

@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raypipe.data.files import DataFile, find_files
-from raypipe.data.filters import Condition, conditions_of
+from raypipe.data.filters import Condition, Selection
 from raypipe.data.partitions import Partition, find_partitions
 from raypipe.errors import InputError, suggest
 from raypipe.job import CATEGORICAL_ROLES, REAL_ROLES, DataSettings, ValueRange
+from raypipe.job_values import FilterValue
+from raypipe.outages import is_outage, patiently
 from raypipe.storage import Location
 
 NUMERIC_ROLES = ("target", "weight", *REAL_ROLES)
@@ -32,6 +34,7 @@ class Source:
     files: list[DataFile]  # all that data.path names
     parts: list[Part]
     id_types: pa.Schema  # the group ids and the time, as outputs give them back
+    selection: Selection
 
     @property
     def rows(self) -> int:
@@ -54,11 +57,15 @@ def nothing_passes() -> InputError:
     return InputError("No row passes data.start, data.end and data.filters. Check their values, or remove them.")
 
 
-def inspect_source(data: DataSettings, ignored: Sequence[Location] = ()) -> Source:
+def inspect_source(data: DataSettings, selection: Selection, ignored: Sequence[Location] = ()) -> Source:
     files = find_files(data.paths, ignored)
-    locations, conditions = [file.location for file in files], conditions_of(data)
+    locations, conditions = [file.location for file in files], selection.conditions
     numeric = [column for column, role in column_roles(data) if role in NUMERIC_ROLES or column == data.time]
-    numeric += [column for column, wanted in data.filters.items() if _is_number_range(wanted)]
+    numeric += [
+        column
+        for column, wanted in data.filters.items()
+        if _has_numbers(wanted) and column not in dict(column_roles(data))
+    ]
     partitions = find_partitions(locations, needed_columns(data), numeric)
     with ThreadPoolExecutor(1 if locations[0].is_local else 16) as pool:
         footers = pool.map(partial(_read_footer, data=data, conditions=conditions), locations, partitions)
@@ -76,11 +83,12 @@ def inspect_source(data: DataSettings, ignored: Sequence[Location] = ()) -> Sour
                 f"{file.location.shown()}. Write it with one type and time zone in all files."
             )
     id_types = [(name, _common_type([types.field(name).type for _, types in filled])) for name in first_types.names]
-    return Source(files, [part for part, _ in filled], pa.schema(id_types))
+    return Source(files, [part for part, _ in filled], pa.schema(id_types), selection)
 
 
-def _is_number_range(wanted: object) -> bool:
-    return isinstance(wanted, ValueRange) and any(isinstance(end, int | float) for end in (wanted.min, wanted.max))
+def _has_numbers(wanted: ValueRange | list[FilterValue | None]) -> bool:
+    values = [wanted.min, wanted.max] if isinstance(wanted, ValueRange) else wanted
+    return any(isinstance(each, int | float) for each in values)
 
 
 def clock_of(time_type: pa.DataType) -> tuple[bool, str | None]:
@@ -88,7 +96,9 @@ def clock_of(time_type: pa.DataType) -> tuple[bool, str | None]:
     return pa.types.is_integer(time_type), getattr(time_type, "tz", None)
 
 
-def unreadable(location: Location, error: Exception) -> InputError:
+def unreadable(location: Location, error: Exception) -> Exception:
+    if is_outage(error):
+        return error
     return InputError(
         f"Cannot read {location.shown()} as parquet: {str(error).rstrip('. ')}. "
         "Write the file again, or leave it out of data.path."
@@ -96,7 +106,7 @@ def unreadable(location: Location, error: Exception) -> InputError:
 
 
 def _read_footer(
-    location: Location, partition: Partition, data: DataSettings, conditions: list[Condition]
+    location: Location, partition: Partition, data: DataSettings, conditions: Sequence[Condition]
 ) -> tuple[Part, pa.Schema] | None:
     """None if the file has no row to read. One that its folders' names rule out is not even opened."""
     for condition in conditions:
@@ -105,10 +115,13 @@ def _read_footer(
             and not condition.passing(pa.repeat(partition[condition.column], 1))[0].as_py()
         ):
             return None
-    try:
+
+    def footer() -> tuple[pq.FileMetaData, pa.Schema]:
         with location.open() as file:
-            parquet = pq.ParquetFile(file)
-            metadata, schema = parquet.metadata, parquet.schema_arrow
+            return (parquet := pq.ParquetFile(file)).metadata, parquet.schema_arrow
+
+    try:
+        metadata, schema = patiently(footer)
     except (pa.ArrowException, OSError) as error:
         raise unreadable(location, error) from None
     if not metadata.num_rows:

@@ -4,15 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypipe.data.batch_files import in_tables, read_batch, write_batches
 from raypipe.data.gather import Buckets, RunStage, rows_per_task
 from raypipe.data.inputs import Inputs
+from raypipe.data.moments import Moments
 from raypipe.data.panel import Layout, Panel, lay_out, require_dense
-from raypipe.data.series import AFTER_ALL, BEFORE_ALL, group_rows, name_series
+from raypipe.data.scaling import scales_of, transformed_target
+from raypipe.data.series import AFTER_ALL, BEFORE_ALL, group_rows, keys_of, name_series
 from raypipe.data.timegrid import TimeGrid
 from raypipe.job import DataSettings
 from raypipe.storage import Location
@@ -59,7 +63,16 @@ class LongSeries:
             "target": panel.target[-1:],
             "weight": panel.weight[-1:],
         }
+        values |= {name: pc.dictionary_encode(each) for name, each in values.items() if name.startswith("label:")}
         return pa.table({name: values[name] for name in self.schema.names}, self.schema)
+
+    def scales_before(self, origin: int) -> np.ndarray:
+        parts = [Moments.of(np.empty(0))]
+        for panel in takewhile(lambda panel: panel.layout.start[0] < origin, self.panels()):
+            parts.append(
+                Moments.of(transformed_target(panel, self.data)[panel.observed & (panel.layout.steps < origin)])
+            )
+        return scales_of(Moments.joined(parts).merged())
 
     def rows_around(self, origin: int, history: int, horizon: int) -> pa.Table:
         """Rows that give the window at this origin as all its rows would, from at least a tile before it."""
@@ -70,7 +83,7 @@ class LongSeries:
             tables.append(self._last_step_as_row(next(panel for stop, panel in stops if stop == start * TILE_STEPS)))
         for tile in sorted(tile for tile in self.tiles if tile >= start) or [max(self.tiles)]:
             tables += self._read(tile)
-            if tile * TILE_STEPS >= origin + horizon:
+            if tile * TILE_STEPS >= origin + horizon or self.last < self.first:
                 break
         return pa.concat_tables(tables)
 
@@ -122,6 +135,6 @@ def _tile_series(bucket: int, key_hash: int, buckets: Buckets, data: DataSetting
             tiles[tile].append((file, batch))
         observed = steps[~np.isnan(table["target"].to_numpy())]
         rows, first, last = rows + len(table), int(observed.min(initial=first)), int(observed.max(initial=last))
-        keys = table.select(["hash", *(f"label:{name}" for name in data.group_ids)]).take([0])
+        keys = keys_of(table, data, np.array([0]))
     require_dense(name_series(keys, 0), rows, first, last + 1, grid)
     return LongSeries(data, grid, keys, rows, first, last, dict(tiles), table.schema)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from raypipe.data.cache import write_parquet
+from raypipe.data.filters import Selection
 from raypipe.data.gather import Buckets, RunStage, in_pieces, scattered
 from raypipe.data.series import name_series
 from raypipe.data.source import Source, clock_of, inspect_source
@@ -43,9 +44,13 @@ class Request:
         saved = SavedModel.load(model)
         job, grid = saved.job, saved.card.grid
         paths = paths or [Location.of(path).with_keys_of(model).uri for path in job.data.paths]
-        data = job.data.model_copy(update={"path": paths, "weight": None, "end": None})
+        data = job.data.model_copy(update={"path": paths, "weight": None})
         output.require_ours(out)
-        source = inspect_source(data, ignored=[Location.of(job.storage), out])
+        source = inspect_source(
+            data,
+            Selection.for_forecasts(data, None if origin is None else str(origin)),
+            ignored=[Location.of(job.storage), out],
+        )
         time_type = source.id_types.field(data.time).type
         if clock_of(time_type) != (grid.unit == "integer", grid.zone):
             trained = "integers" if grid.unit == "integer" else f"dates in {grid.zone or 'no time zone'}"
@@ -97,9 +102,11 @@ def _forecast_part(
         return None
     hashes = table["hash"].to_numpy()
     saved = SavedModel.load(request.model, (int(hashes.min()), int(hashes.max())))
+    is_scaled = hashes[0] in saved.series.drop_null()["hash"].to_numpy()
+    scales = long.scales_before(origin) if long and not is_scaled else None
     forecasts, outcomes = [], []
     for piece in in_pieces(table, request.data, saved.card.grid):
-        windows = forecast_windows(piece, saved, request.data, request.origin)
+        windows = forecast_windows(piece, saved, request.data, request.origin, scales)
         ready, origins = windows.ready, windows.origins[windows.ready]
         if len(ready):
             keys, quantiles = windows.keys.take(ready), _quantiles(saved, windows)

@@ -40,8 +40,13 @@ class ForecastWindows:
         return self.cutter.cut_at(self.block, series, self.origin_rows[series], self.earliest_rows[series])
 
 
-def forecast_windows(table: pa.Table, saved: SavedModel, data: DataSettings, origin: int | None) -> ForecastWindows:
-    """Without an `origin`, each series is forecast from the step after its last observed target."""
+def forecast_windows(
+    table: pa.Table, saved: SavedModel, data: DataSettings, origin: int | None, own_scales: np.ndarray | None = None
+) -> ForecastWindows:
+    """Without an `origin`, each series is forecast from the step after its last observed target.
+
+    `own_scales` are for a table that does not have its series' whole history.
+    """
     job, grid = saved.job, saved.card.grid
     horizon = job.window.max_prediction_length
     rows = group_rows(table, data, grid)
@@ -54,7 +59,8 @@ def forecast_windows(table: pa.Table, saved: SavedModel, data: DataSettings, ori
     reasons[(reasons == "") & (origin_rows - earliest_rows < job.window.min_encoder_length)] = SHORT_HISTORY
 
     level = transformed_target(panel, data)
-    scales, last_trained = as_trained(panel.keys, saved.series, series_scales(panel, level, origin_rows))
+    own_scales = series_scales(panel, level, origin_rows) if own_scales is None else own_scales
+    scales, last_trained = as_trained(panel.keys, saved.series, own_scales)
     block = encode_panel(panel, Inputs.of(job.data), saved.encoders, level, scales)
     return ForecastWindows(rows.keys, reasons, origins, last_trained, Cutter.of(job), block, origin_rows, earliest_rows)
 

@@ -103,6 +103,7 @@ class _Training:
         folder.job.write(yaml.safe_dump(stored_settings(job), sort_keys=False, allow_unicode=True).encode())
         summary.status, summary.activity, summary.error, summary.stopped_early = "running", "starting", None, False
         summary.data, summary.windows_per_epoch = manifest.report, agenda.plan.windows_per_epoch
+        summary.cache = self.cache.folder.name
         summary.best_val_loss = checkpoint.state.progress.best_val_loss if checkpoint else None
         records = Records(folder, self.context.spool, summary, agenda.plan)
         records.write()

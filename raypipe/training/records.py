@@ -4,7 +4,7 @@ import csv
 import json
 import time
 from contextlib import suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
@@ -14,8 +14,10 @@ from raypipe.run_folder import METRICS, TENSORBOARD, RunFolder, Spool
 from raypipe.storage import Location
 from raypipe.training.events import Started, Stepped, Worker
 from raypipe.training.progress import Progress
-from raypipe.training.tensorboard_log import TensorBoardLog
 from raypipe.windows.plan import Plan
+
+if TYPE_CHECKING:
+    from raypipe.training.tensorboard_log import TensorBoardLog
 
 SUMMARY_VERSION = 1
 _COLUMNS = ("time", "step", "epoch", "workers", "train_loss", "val_loss", "learning_rate", "start")
@@ -43,6 +45,7 @@ class Summary(BaseModel):
     steps_redone: int = 0
     spilled_bytes: int = 0
     restored_bytes: int = 0
+    cache: str | None = None
     data: DataReport | None = None
 
     @classmethod
@@ -71,6 +74,8 @@ class Records:
         self._written_at = self._uploaded_at = time.monotonic()
 
     def started(self, event: Started) -> None:
+        from raypipe.training.tensorboard_log import TensorBoardLog  # which loads torch
+
         self.summary.workers_by_start.append(len(event.workers))
         self.summary.workers, self.summary.activity = event.workers, "starting"
         self.summary.steps_redone += max(self.summary.steps - event.step, 0)

@@ -10,11 +10,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
-from tests.helpers import job_settings, sales_frame, write_files
+from tests.helpers import job_settings, plain_job, sales_frame, write_files
 from tests.network import LOOPBACK, addresses_in_use
 from tests.processes import Started, alive, descendants, own_environment, summary_of, wait_for
 
@@ -52,6 +53,20 @@ def test_the_demo_stays_on_the_machine_talks_calmly_and_leaves_nothing_running(t
     assert len(joined) == 120 * 14
     lift = joined.groupby("promotion").prediction.mean()
     assert 1.5 < lift[True] / lift[False] < 2.1  # the data has 1.8
+
+
+def test_data_larger_than_the_store_spills_to_the_given_folder_which_is_emptied(tmp_path):
+    frame = pd.DataFrame({"id": np.arange(6_000_000) // 3000, "time": np.arange(6_000_000) % 3000, "y": 1.0})
+    scale = {"workers": 1, "object_store_memory": "80MB", "spill_directory": str(tmp_path / "spill")}
+    job = plain_job(frame, tmp_path, scale=scale, train={"max_steps": 5}, validation={"length": 0})
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job.model_dump()))
+    with Started(["train", tmp_path / "job.yaml"]) as training:
+        wait_for(lambda: list((tmp_path / "spill").glob("*/*/*")), "a spilled block")
+        output = training.communicate(timeout=180)[0]
+    assert training.returncode == 0 and "120 MB of prepared data exceed the object store, which spills" in output
+    summary = summary_of(tmp_path / "runs/test")
+    assert summary["spilled_bytes"] > 40e6 and summary["restored_bytes"] > 0
+    assert not list((tmp_path / "spill").iterdir())
 
 
 def endless_job(tmp_path):

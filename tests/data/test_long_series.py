@@ -54,10 +54,11 @@ def test_tiles_change_no_window_count_or_scale(tmp_path, monkeypatch, gaps, alig
 
 @pytest.mark.parametrize("origin", [None, "2024-02-15", "2024-03-04", "2024-03-30", "2024-05-20"])
 def test_tiles_change_no_forecast(tmp_path, monkeypatch, origin):
-    folder = Prepared(job_for(ragged_frame(), tmp_path)).save_untrained_model()
-    whole, outcome = predict_here(folder, tmp_path / "whole", origin=origin)
+    frame = ragged_frame()
+    folder = Prepared(job_for(frame[frame["item"] == 10], tmp_path)).save_untrained_model()  # one long series is new
+    whole, outcome = predict_here(folder, tmp_path / "whole", frame, origin)
     use_tiles(monkeypatch)
-    tiled, tiled_outcome = predict_here(folder, tmp_path / "tiled", origin=origin)
+    tiled, tiled_outcome = predict_here(folder, tmp_path / "tiled", frame, origin)
     ordered = [each.sort_values(["shop", "item", "date"], ignore_index=True) for each in (whole, tiled)]
     pd.testing.assert_frame_equal(*ordered, rtol=1e-4)
     assert outcome.skipped.sort_by("hash") == tiled_outcome.skipped.sort_by("hash")

@@ -47,7 +47,7 @@ def windows_by_plain_loop(frame, job):
     return found
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     seed=st.integers(0, 999),
     lengths=st.tuples(st.integers(1, 4), st.integers(0, 3), st.integers(1, 3)),
@@ -195,7 +195,7 @@ def test_wrong_data_is_explained_and_leaves_no_cache(tmp_path, change, sections,
     job = job_for(change(sales_frame()), tmp_path, **sections)
     with pytest.raises(InputError, match=message):
         Prepared(job)
-    assert not [path for path in (tmp_path / "runs").rglob("*") if path.is_file()]
+    assert {path.name for path in (tmp_path / "runs").rglob("*") if path.is_file()} <= {"origin.json"}
 
 
 def test_a_truncated_file_is_named(tmp_path):

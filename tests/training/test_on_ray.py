@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -228,15 +229,16 @@ def test_a_stream_stays_just_ahead_of_a_slow_trainer(folder):
     frame = sales_frame((3000,) * 6)
     sections = {"window": {"max_encoder_length": 400}, "train": {"batch_size": 128, "max_epochs": 5}}
     prepared = Prepared(job_for(frame, folder, **sections))
-    agenda, held = Agenda.of(prepared.job, prepared.manifest), hold_blocks(prepared.cache, prepared.manifest)
+    agenda = Agenda.of(prepared.job, prepared.manifest)
+    held = hold_blocks(prepared.cache, prepared.manifest, prepared.manifest.size)
     calls = folder / "calls"
 
     def counting(number):
         with calls.open("a") as file:
             file.write("x")
-        return held(number)
+        return held.reader(0)(number)
 
-    feed = Feed(agenda, agenda.tasks(0), counting)
+    feed = Feed(agenda, agenda.tasks(0), SimpleNamespace(reader=lambda kept: counting))
     first = feed.next_batch()
     time.sleep(5)
     tasks_cut = len(calls.read_text()) // len(prepared.manifest.blocks)
@@ -246,12 +248,18 @@ def test_a_stream_stays_just_ahead_of_a_slow_trainer(folder):
     assert not first["past_real"].flags.writeable  # a view of the object store
 
 
-def test_a_block_that_the_store_cannot_supply_comes_from_the_cache(folder):
+def test_blocks_that_the_store_has_lost_or_has_no_room_for_come_from_the_cache(folder, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2000)
     prepared = Prepared(job_for(FRAME, folder))
-    held = hold_blocks(prepared.cache, prepared.manifest)
-    assert_same_arrays(held(0), prepared.block(0))
+    entries = prepared.manifest.blocks
+    expected = [prepared.block(number) for number in range(len(entries))]
+    held = hold_blocks(prepared.cache, prepared.manifest, room=entries[0].size + entries[1].size)
+    assert len(held.references) == 2 < len(entries)
     held.references[0] = ray.remote(resources={"nowhere": 1})(lambda: None).remote()
-    assert_same_arrays(held(0), prepared.block(0))
+    prepared.cache.block_file(entries[1].name).remove()  # so this one can only come from the store
+    get_block = held.reader(kept=1)
+    for number, block in enumerate(expected):
+        assert_same_arrays(get_block(number), block)
     ray.cancel(held.references[0])
 
 

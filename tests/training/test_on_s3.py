@@ -2,12 +2,16 @@
 
 import subprocess
 import sys
+import threading
 import uuid
 
 import pytest
 from moto.server import ThreadedMotoServer
 
 import raypipe
+from raypipe.cluster.local import free_port
+from raypipe.data.cache_upkeep import cache_entries
+from raypipe.data.files import find_files
 from raypipe.lease import Taken, by_heartbeat
 from raypipe.storage import Location
 from raypipe.training.checkpoints import checkpoint_files, newest_checkpoint, save_checkpoint
@@ -25,18 +29,24 @@ os.kill(os.getpid(), 9)
 """
 
 
+SECRET = "not-for-logs"
+
+
 @pytest.fixture
-def bucket(monkeypatch):
-    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
-    for name, value in keys.items():
-        monkeypatch.setenv(name, value)
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+def server(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server = ThreadedMotoServer("127.0.0.1", port=free_port(), verbose=False)
     server.start()
-    query = f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1"
-    location = Location.of(f"s3://{uuid.uuid4().hex}?{query}&allow_bucket_creation=true")
-    location.filesystem.create_dir(location.filesystem_path)
-    yield location
+    yield server
     server.stop()
+
+
+@pytest.fixture
+def bucket(server):
+    query = f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1"
+    location = Location.of(f"s3://test:{SECRET}@{uuid.uuid4().hex}?{query}&allow_bucket_creation=true")
+    location.filesystem.create_dir(location.filesystem_path)
+    return location
 
 
 def test_a_checkpoint_appears_only_when_whole_and_old_ones_are_pruned(bucket):
@@ -57,10 +67,22 @@ def test_a_live_job_keeps_others_out_and_a_dead_one_does_not(bucket):
     assert not (bucket / "run/.holder").exists()
 
 
-@pytest.mark.slow
-def test_a_run_trains_resumes_and_forecasts(bucket, tmp_path):
+def test_a_server_that_is_away_is_waited_for_unless_it_never_answered(bucket, server):
+    (bucket / "file").write(b"kept")
+    server.stop()
+    with pytest.raises(raypipe.InputError, match=r"Cannot list s3://.*NETWORK_CONNECTION"):
+        find_files([bucket.uri])
+    (restart := threading.Timer(10, server.start)).start()  # later than the S3 client's own retries
+    assert (bucket / "file").read() == b"kept"
+    restart.join()
+
+
+def test_a_run_trains_resumes_and_forecasts_and_keeps_no_key(bucket, tmp_path, capfd):
     sections = {"storage": (bucket / "runs").uri, "scale": {"workers": 1}, "train": {"max_steps": 5, "audit": True}}
     job = job_for(sales_frame(), tmp_path, **sections)
+    for file in Location.of(job.data.path).children():
+        (bucket / "data" / file.name).write(file.read())
+    job.data.path = (bucket / "data").uri
     raypipe.train(job)
     job.train.max_steps = 8
     run = raypipe.train(job)
@@ -68,3 +90,8 @@ def test_a_run_trains_resumes_and_forecasts(bucket, tmp_path):
     assert len((bucket / "runs/test/metrics.csv").read().splitlines()) == 1 + 8
     assert len((bucket / "runs/test/audit").children()) == 2
     assert len(run.predict(origin="2024-02-07").to_pandas()) == 18
+    assert [entry.state for entry in cache_entries(job.storage)] == ["current"]
+    written = {str(file): file.read() for file, info in bucket.entries(recursive=True) if info.is_file}
+    assert b"raypipe-encode" in written[str(bucket / "runs/test/ray.log")]
+    written["terminal"] = ("".join(capfd.readouterr()) + repr(run)).encode()
+    assert not [name for name, content in written.items() if SECRET.encode() in content]

@@ -1,0 +1,59 @@
+"""Peak memory and time as the data grows: python benchmarks/memory.py [MILLIONS_OF_ROWS ...]
+
+It draws docs/memory.svg. 500 million rows need 45 GB in TMPDIR, and the in-memory ways may take 16 GB of memory.
+"""
+
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from generate import write_job, write_sales
+from meter import RAYPIPE, Measured, measure, summary_of
+
+DAYS = 2000
+IN_MEMORY = {"TimeSeriesDataSet": "whole", "chunk by chunk": "chunks"}
+LIMITS = {"most_bytes": 16e9, "most_seconds": 240}
+Results = dict[str, dict[int, Measured]]
+
+
+def measure_size(millions: int, folder: Path, results: Results) -> None:
+    def note(name: str, command: list, **limits: float) -> None:
+        result = results[name][millions] = measure(command, **limits)
+        stopped = f"stopped by the {result.stopped} limit" * bool(result.stopped)
+        print(f"{millions:4}M {name:18} {result.peak / 1e9:5.2f} GB {result.seconds:5.0f} s {stopped}", flush=True)
+
+    write_sales(folder / "data", millions * 1_000_000 // DAYS, DAYS)
+    job, run = write_job(folder), folder / "runs/job"
+    note("raypipe prepare", [*RAYPIPE, "prepare", job])
+    note("raypipe train", [*RAYPIPE, "train", job])
+    print({key: summary_of(run)[key] for key in ("spilled_bytes", "restored_bytes", "windows_per_second")})
+    note("raypipe predict", [*RAYPIPE, "predict", run, "--origin", DAYS - 7])
+    for name, way in IN_MEMORY.items():
+        if not any(result.stopped for result in results[name].values()):
+            note(name, [sys.executable, Path(__file__).with_name("in_memory.py"), way, folder / "data"], **LIMITS)
+
+
+def draw(results: Results, file: Path) -> None:
+    plt.rcParams["svg.fonttype"] = "none"
+    figure, axes = plt.subplots(figsize=(7, 3.6), layout="constrained")
+    for name, by_size in results.items():
+        peaks = [result.peak / 1e9 for result in by_size.values()]
+        axes.plot(list(by_size), peaks, "o--" if name in IN_MEMORY else "o-", label=name)
+        if limit := list(by_size.values())[-1].stopped:
+            text = {"memory": "stopped at 16 GB", "time": "stopped after 4 minutes"}[limit]
+            axes.annotate(text, (max(by_size), peaks[-1]), xytext=(7, -8), textcoords="offset points")
+    sizes = list(results["raypipe train"])
+    axes.set(xscale="log", xlabel="Million rows", ylabel="Peak memory (GB)", ylim=(0, None))
+    axes.set_xticks(sizes, map(str, sizes))
+    axes.legend(frameon=False)
+    figure.savefig(file, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    results: Results = defaultdict(dict)
+    for millions in map(int, sys.argv[1:] or (10, 100, 500)):
+        with tempfile.TemporaryDirectory() as folder:
+            measure_size(millions, Path(folder), results)
+    draw(results, Path(__file__).parents[1] / "docs/memory.svg")

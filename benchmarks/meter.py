@@ -1,0 +1,71 @@
+"""Running a command while measuring its memory. Linux only, on an otherwise idle machine.
+
+Memory is the summed PSS of the command's processes without shared memory, plus the machine's growth in shared
+memory. That counts the object store once, whether or not a process has its pages mapped.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+RAYPIPE = [sys.executable, "-m", "raypipe"]
+
+
+def _sizes(file: str) -> dict[str, int]:
+    return {name: 1024 * int(size) for name, size in re.findall(r"(\w+): +(\d+) kB", Path(file).read_text())}
+
+
+def own_memory(pid: int) -> int:
+    """PSS without shared memory."""
+    try:
+        sizes = _sizes(f"/proc/{pid}/smaps_rollup")
+        return sizes["Pss"] - sizes["Pss_Shmem"]
+    except (OSError, KeyError):
+        return 0
+
+
+@dataclass
+class Measured:
+    seconds: float = 0.0
+    peak: int = 0
+    stopped: str = ""  # the limit that ended it
+
+
+def measure(
+    command: list, most_bytes: float = 20e9, most_seconds: float = 3600, watch: Callable[[int], None] = lambda _: None
+) -> Measured:
+    """`watch` gets each reading."""
+    result, shared, began = Measured(), _sizes("/proc/meminfo")["Shmem"], time.monotonic()
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen([*map(str, command)], stdout=log, stderr=log) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+                memory = sum(own_memory(each.pid) for each in family) + _sizes("/proc/meminfo")["Shmem"] - shared
+                result.peak = max(result.peak, memory)
+                watch(memory)
+                if memory > most_bytes or time.monotonic() - began > most_seconds:
+                    result.stopped = "memory" if memory > most_bytes else "time"
+                    for each in family:
+                        each.kill()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+        result.seconds = time.monotonic() - began
+        if process.returncode and not result.stopped:
+            log.seek(0)
+            raise RuntimeError(f"{command} failed:\n{log.read()}")
+    return result
+
+
+def summary_of(run: Path) -> dict:
+    with suppress(FileNotFoundError):
+        return json.loads((run / "summary.json").read_text())
+    return {"steps": 0, "workers": [], "activity": None}
