@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from raypipe.errors import RaypipeError
+from raypipe.errors import RaypipeError, scrubbed
 
 Result = TypeVar("Result")
 PATIENCE_S = 120.0
@@ -30,14 +30,16 @@ def storage_failure(error: OSError) -> RaypipeError | None:
     return None
 
 
-def patiently(action: Callable[[], Result]) -> Result:
-    """`action` must be safe to repeat."""
+def patiently(action: Callable[[], Result], seconds: float = PATIENCE_S) -> Result:
+    """`action` must be safe to repeat. Its error loses any keys: Azure's quote the whole signed URL."""
     deadline = None
     while True:
         try:
             return action()
         except OSError as error:
-            deadline = deadline or time.monotonic() + PATIENCE_S
-            if not is_outage(error) or time.monotonic() > deadline:
+            deadline = deadline or time.monotonic() + seconds
+            if not is_outage(error) or time.monotonic() >= deadline:
+                if scrubbed(str(error)) != str(error):
+                    raise type(error)(scrubbed(str(error))) from None
                 raise
         time.sleep(2)

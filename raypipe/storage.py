@@ -104,7 +104,8 @@ class Location:
 
     @property
     def filesystem_path(self) -> str:
-        return _filesystem(self.root)[1] + self.path
+        path = _filesystem(self.root)[1] + self.path
+        return path if self.is_local else path.lstrip("/")  # an Azure account's root has no name
 
     def shown(self) -> str:
         """The short form for messages: relative where it lies under the working directory."""
@@ -118,7 +119,7 @@ class Location:
 
     def require_answer(self) -> None:
         """Raises OSError at once, where any other call would wait for the storage to come back."""
-        self.filesystem.get_file_info(self.filesystem_path)
+        patiently(lambda: self.filesystem.get_file_info(self.filesystem_path), seconds=0)
 
     def info(self) -> fs.FileInfo:
         return patiently(lambda: self.filesystem.get_file_info(self.filesystem_path))
@@ -129,9 +130,9 @@ class Location:
     def entries(self, recursive: bool = False) -> list[tuple["Location", fs.FileInfo]]:
         """What lies in this folder, sorted by path; nothing if there is no such folder."""
         selector = fs.FileSelector(self.filesystem_path, allow_not_found=True, recursive=recursive)
-        base = len(_filesystem(self.root)[1])
+        base = len(self.filesystem_path.rstrip("/"))
         infos = sorted(patiently(lambda: self.filesystem.get_file_info(selector)), key=lambda info: info.path)
-        return [(Location(self.root, info.path[base:]), info) for info in infos]
+        return [(self / info.path[base:].lstrip("/"), info) for info in infos]
 
     def children(self) -> list["Location"]:
         return [location for location, _ in self.entries()]
@@ -184,7 +185,11 @@ class Location:
     def remove(self) -> None:
         """Remove the file, or the folder and all in it, if it is there."""
         with suppress(FileNotFoundError):
-            if self.info().type == fs.FileType.Directory:
-                patiently(lambda: self.filesystem.delete_dir(self.filesystem_path))
-            elif self.exists():
+            kind = self.info().type
+            if kind == fs.FileType.File:
                 patiently(lambda: self.filesystem.delete_file(self.filesystem_path))
+            elif self.filesystem.type_name == "abfs":  # empty folders stay: deleting one fails with a SAS on Azurite
+                for file in [entry for entry, info in self.entries(recursive=True) if info.is_file]:
+                    file.remove()
+            elif kind == fs.FileType.Directory:
+                patiently(lambda: self.filesystem.delete_dir(self.filesystem_path))

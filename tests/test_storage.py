@@ -1,6 +1,9 @@
+import traceback
+
 import pytest
 
 from raypipe import InputError, Job
+from raypipe.outages import patiently
 from raypipe.storage import Location, portable
 
 
@@ -38,3 +41,21 @@ def test_a_job_shows_no_key_even_when_it_is_wrong():
 
 def test_a_question_mark_in_a_uri_may_be_a_glob():
     assert Location.of("s3://sales/day=0?/x.parquet?region=a") == Location("s3://sales?region=a", "/day=0?/x.parquet")
+
+
+@pytest.mark.parametrize(
+    "uri", ["abfss://box@me.dfs.core.windows.net/runs", "abfs://me.blob.core.windows.net/box/runs"]
+)
+def test_both_forms_of_an_azure_uri_name_the_same_place(uri):
+    assert Location.of(f"{uri}?sig=1").filesystem_path == "box/runs"
+
+
+def test_a_storage_error_that_quotes_a_signed_url_loses_the_signature():
+    url = "https://me.blob.core.windows.net/box?sv=1&sig=SECRET"
+
+    def fail():
+        raise OSError(f"Failed to delete {url} Azure Error")
+
+    with pytest.raises(OSError, match="Failed to delete") as caught:
+        patiently(fail)
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value))

@@ -1,6 +1,5 @@
 """What raypipe needs from Ray and Ray has no public interface for."""
 
-import json
 import os
 import time
 from collections.abc import Collection, Iterator
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import grpc
+import psutil
 import ray
 from ray._common.network_utils import build_address
 from ray._common.utils import get_system_memory
@@ -133,13 +133,12 @@ class StoreTraffic(NamedTuple):
 
 
 def spill_folders() -> list[str]:
-    """This node's, or none if it does not spill to a disk."""
+    """This node's, if it can be found. Only its raylet is told, as the folder to fall back on."""
     node: Any = ray._private.worker._global_node
-    config = json.loads(ray._config.object_spilling_config() or "{}")
-    if config and config["type"] != "filesystem":
-        return []
-    folders = config["params"]["directory_path"] if config else node.get_session_dir_path()
-    return [folders] if isinstance(folders, str) else folders
+    for process in psutil.process_iter(["cmdline"]):
+        if f"--store_socket_name={node.plasma_store_socket_name}" in (words := process.info["cmdline"] or []):
+            return [word.partition("=")[2] for word in words if word.startswith("--fallback_directory=")]
+    return []
 
 
 def store_traffic() -> StoreTraffic | None:

@@ -56,7 +56,7 @@ def cache_entries(storage: str) -> list[Entry]:
         folders = [each for each in (root / CACHE_FOLDER).children() if re.fullmatch(r"[0-9a-f]{20}", each.name)]
     except OSError as error:
         raise InputError(f"Cannot list {root.shown()}: {error}. Give the `storage` of your jobs.") from None
-    return [_entry(Cache(folder), root) for folder in folders]
+    return [entry for folder in folders if (entry := _entry(Cache(folder), root)).size]
 
 
 def _in_use(storage: Location) -> dict[str, str]:

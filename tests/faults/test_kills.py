@@ -125,7 +125,7 @@ def test_a_full_disk_is_a_clear_error_and_costs_no_checkpoint(small_disk, rig):
     rig.start()
     rig.wait_for_steps(steps=20)
     with pytest.raises(OSError, match="No space left"):
-        (small_disk / "filler").write_bytes(bytes(30_000_000))
+        (small_disk / "filler").write_bytes(bytes(40_000_000))
     assert rig.driver.wait(90) == 1
     assert "Cannot write the checkpoint" in rig.log.read_text() and "Traceback" not in rig.log.read_text()
     saved = last_checkpoint(rig.run).state.progress.step
