@@ -1,12 +1,13 @@
 """What the user sees: a few lines and one progress display. Everything else goes to a log file."""
 
+import io
 import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
@@ -76,6 +77,14 @@ class Terminal:
         self._bar = None
 
 
+class _Log(io.FileIO):
+    def write(self, content: Any) -> int:
+        """A full disk costs the line, and not whatever wanted to log it."""
+        with suppress(OSError):
+            super().write(content)
+        return len(content)
+
+
 def _writes_to_descriptor(stream: TextIO, descriptor: int) -> bool:
     try:
         return stream.fileno() == descriptor
@@ -91,8 +100,9 @@ def _redirected(descriptor: int, log: TextIO) -> Iterator[None]:
         yield
     finally:
         for stream in (sys.__stdout__, sys.__stderr__):
-            if stream:
-                stream.flush()
+            with suppress(OSError):
+                if stream:
+                    stream.flush()
         os.dup2(saved, descriptor)
         os.close(saved)
 
@@ -108,7 +118,7 @@ def calm_terminal(log_path: Path) -> Iterator[Terminal]:
             stream = stack.enter_context(os.fdopen(os.dup(1), "w", encoding=stream.encoding, errors="replace"))
         log_path.parent.mkdir(parents=True, exist_ok=True)
         # Loggers made meanwhile keep this stream, so it stays open: it writes to descriptor 2, wherever that leads.
-        chatter = open(2, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
+        chatter = io.TextIOWrapper(_Log(2, "w", closefd=False), "utf-8", errors="replace", write_through=True)
         with log_path.open("a") as log:
             stack.enter_context(_redirected(1, log))
             stack.enter_context(_redirected(2, log))

@@ -19,7 +19,7 @@ from raypipe.job_values import parse_duration
 from raypipe.lease import Taken, leased
 from raypipe.models.saved import ModelCard, SavedModel, has_model, read_card
 from raypipe.run_folder import LOG, RunFolder
-from raypipe.storage import Location
+from raypipe.storage import Location, without_secrets
 from raypipe.terminal import Terminal, format_bytes
 from raypipe.training.audit import publish_audit
 from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_checkpoint
@@ -53,7 +53,8 @@ def _sole_trainer(run: Location) -> Iterator[None]:
 
 def next_command(job: Job, manifest: Manifest) -> str:
     """Without rows for the future, only the held-out period has the known inputs that a forecast needs."""
-    words = ["raypipe", "predict", RunFolder.of(job).root.shown(), "--out", "forecasts"]
+    run = RunFolder.of(job).root
+    words = ["raypipe", "predict", run.shown() if run.is_local else without_secrets(run.uri), "--out", "forecasts"]
     if job.data.known_columns and not manifest.has_future_rows:
         origin = manifest.last_observed_step + 1 - job.window.max_prediction_length
         words += ["--origin", manifest.grid.show(origin)]
