@@ -1,4 +1,4 @@
-"""How well the order mixes, and whether the model can tell it from a full shuffle: python benchmarks/shuffle.py
+"""How well the order mixes, and how it trains beside a full shuffle: python benchmarks/shuffle.py [mixing|compare]
 
 The mixing is read from the audit of `raypipe train`. The losses come from one plain loop that is given each order
 in turn, with the same first weights. It draws docs/shuffle.svg.
@@ -84,7 +84,7 @@ def losses(job_file: Path, order: str, seed: int) -> tuple[list[float], float]:
         return curve, torch.div(*sum(totals(held_out, first, 500) for first in range(0, SERIES, 500))).item()
 
 
-def compare(job_file: Path, seeds: int) -> None:
+def compare(job_file: Path, seeds: int = 3) -> None:
     trials = [(order, seed) for order in ORDERS for seed in range(seeds)]
     with ProcessPoolExecutor(2) as pool:
         results = dict(zip(trials, pool.map(partial(losses, job_file), *zip(*trials, strict=True)), strict=True))
@@ -104,5 +104,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         write_sales((folder := Path(name)) / "data", SERIES, DAYS)
         job_file = write_job(folder, scale={"object_store_memory": "80MB"})
-        mixing(job_file)
-        compare(job_file, seeds=int(sys.argv[1]) if sys.argv[1:] else 2)
+        measure([*RAYPIPE, "prepare", job_file])
+        for part in sys.argv[1:] or ("mixing", "compare"):
+            {"mixing": mixing, "compare": compare}[part](job_file)

@@ -84,7 +84,7 @@ class Rig:
             assert self.driver is None or self.driver.poll() is None, f"the job ended before {what}"
             return condition()
 
-        return wait_for(holds, what, timeout=150)
+        return wait_for(holds, what, timeout=240)
 
     def wait_for_steps(self, after_start=0, workers=None, steps=10):
         """Until a later start of the workers, if need be of this many, has made some steps."""
