@@ -41,6 +41,18 @@ def handling(handler: Callable[[int, FrameType | None], None], *signals: signal.
             signal.signal(number, signal.SIG_DFL if before is None else before)
 
 
+@contextmanager
+def _ctrl_c_afterwards() -> Iterator[None]:
+    """Python drops a KeyboardInterrupt that is raised while it forks."""
+    pressed = threading.Event()
+    try:
+        with handling(lambda *_: pressed.set(), signal.SIGINT):
+            yield
+    finally:
+        if pressed.is_set():
+            raise KeyboardInterrupt
+
+
 @dataclass(frozen=True)
 class Cluster:
     private_sizing: Sizing | None  # None for a cluster that was joined
@@ -136,7 +148,7 @@ def _private(job: Job) -> Iterator[Sizing]:
     daemons: set[psutil.Process] = set()
     with mock.patch.dict(os.environ, LOOPBACK_ENVIRONMENT):
         try:
-            with internals.head_on_loopback():
+            with internals.head_on_loopback(), _ctrl_c_afterwards():
                 ray.init(
                     address="local",
                     num_cpus=cpus,
