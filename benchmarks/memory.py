@@ -14,7 +14,7 @@ from meter import RAYPIPE, Measured, measure, summary_of
 
 DAYS = 2000
 IN_MEMORY = {"TimeSeriesDataSet": "whole", "chunk by chunk": "chunks"}
-LIMITS = {"most_bytes": 16e9, "most_seconds": 180}
+LIMITS = {"most_bytes": 16e9, "most_seconds": 150}
 Results = dict[str, dict[int, Measured]]
 
 
@@ -42,7 +42,7 @@ def draw(results: Results, file: Path) -> None:
         peaks = [result.peak / 1e9 for result in by_size.values()]
         axes.plot(list(by_size), peaks, "o--" if name in IN_MEMORY else "o-", label=name)
         if limit := list(by_size.values())[-1].stopped:
-            text = {"memory": "stopped at 16 GB", "time": "stopped after 3 minutes"}[limit]
+            text = {"memory": "stopped at 16 GB", "time": "stopped after 150 s"}[limit]
             axes.annotate(text, (max(by_size), peaks[-1]), xytext=(7, -8), textcoords="offset points")
     sizes = list(results["raypipe train"])
     axes.set(xscale="log", xlabel="Million rows", ylabel="Peak memory (GB)", ylim=(0, None))
