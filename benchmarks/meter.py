@@ -38,6 +38,7 @@ class Measured:
     seconds: float = 0.0
     peak: int = 0
     stopped: str = ""  # the limit that ended it
+    last_line: str = ""
 
 
 def measure(
@@ -59,9 +60,10 @@ def measure(
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
         result.seconds = time.monotonic() - began
+        log.seek(0)
         if process.returncode and not result.stopped:
-            log.seek(0)
             raise RuntimeError(f"{command} failed:\n{log.read()}")
+        result.last_line = log.read().strip().rpartition("\n")[2]
     return result
 
 

@@ -3,7 +3,6 @@
 The example job starts on one node, which gives the normal pace. Three times, a node is added and later killed.
 """
 
-import json
 import os
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
+from meter import summary_of
 
 from raypipe.cluster import local
 from raypipe.retail_demo import DEMO_FOLDER, write_demo
@@ -20,10 +20,6 @@ from raypipe.retail_demo import DEMO_FOLDER, write_demo
 JOB = Path(__file__).resolve().parents[1] / "jobs/elastic.yaml"
 RUN = Path("runs/elastic")
 STEPS = 100
-
-
-def summary() -> dict:
-    return json.loads((RUN / "summary.json").read_text())
 
 
 def steps_of_start(start: int, workers: int) -> pd.DataFrame:
@@ -47,11 +43,12 @@ def measure() -> None:
     for loss in range(3):
         local.add(1)
         steps_of_start(2 + 2 * loss, workers=2)
-        redone, lost_at = summary()["steps_redone"], time.time()
+        redone, lost_at = summary_of(RUN)["steps_redone"], time.time()
         local.remove(f"node-{loss + 1}", kill=True)  # the older one; the first holds the blocks
         rows = steps_of_start(3 + 2 * loss, workers=1)
         print(
-            f"{rows.time.iloc[0] - lost_at:.1f} s to the next step, {summary()['steps_redone'] - redone} steps redone, "
+            f"{rows.time.iloc[0] - lost_at:.1f} s to the next step, "
+            f"{summary_of(RUN)['steps_redone'] - redone} steps redone, "
             f"{pace(rows) / normal:.2f} of the normal pace over the next {STEPS}"
         )
 

@@ -21,8 +21,7 @@ from raypipe.data.cache import Cache
 from raypipe.data.packing import unpack
 from raypipe.data.prepare import check_source
 from raypipe.job import Job
-from raypipe.models import build_network
-from raypipe.models.tensors import as_tensors, forecast, weighted_quantile_loss
+from raypipe.models.tensors import as_tensors
 from raypipe.windows.agenda import Agenda, Task
 from raypipe.windows.plan import Windows, locate
 
@@ -62,13 +61,13 @@ def losses(job_file: Path, order: str, seed: int) -> tuple[list[float], float]:
         arrays = {name: values[by_file] for name, values in arrays.items()}
 
     torch.manual_seed(seed)
-    network, quantiles = build_network(job, prepared.encoders()), torch.tensor(job.model.quantiles)
+    network = job.model.network(job, prepared.encoders())
     optimizer = torch.optim.Adam(network.parameters(), job.train.learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
 
     def totals(arrays: dict, first: int, size: int) -> torch.Tensor:
         batch = as_tensors({name: values[first : first + size] for name, values in arrays.items()})
-        return weighted_quantile_loss(forecast(network, batch, "none"), batch, quantiles)
+        return network.totals(batch)
 
     curve = []
     for step in range(STEPS):

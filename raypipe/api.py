@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from raypipe.command import command, require_writable
+from raypipe.command import Needs, command, require_writable
 from raypipe.data.cache import cache_root
 from raypipe.data.prepare import check_source
 from raypipe.data.timegrid import TimeValue
 from raypipe.job import Job
+from raypipe.preparing import prepared
 from raypipe.retail_demo import DEMO_FOLDER, run_demo
 from raypipe.run import Forecasts, PathLike, Run
 from raypipe.run_folder import RunFolder
@@ -19,7 +20,8 @@ JobLike = Job | PathLike | dict[str, Any]
 
 def _as_job(job: JobLike) -> Job:
     if isinstance(job, Job):
-        return Job(**job.model_dump())  # its fields may have been assigned to since it was checked
+        # Its fields may have been assigned to since it was checked.
+        return Job(**job.model_dump(exclude={"model"}), model=job.model.as_given())
     return Job(**job) if isinstance(job, dict) else Job.load(job)
 
 
@@ -29,8 +31,8 @@ def prepare(job: JobLike, address: str | None = None) -> dict[str, Any]:
     source = check_source(job)
     require_writable(cache_root(job), "storage")
     with command(job, address, cache_root(job)) as context:
-        context.needs(source, cache_root(job), "storage")
-        return context.prepared(source).report.model_dump()
+        context.needs = Needs(source, cache_root(job), "storage")
+        return prepared(context, source).report.model_dump()
 
 
 def train(job: JobLike, address: str | None = None) -> Run:

@@ -88,13 +88,13 @@ def predict(
     ] = None,
     address: Address = None,
 ) -> None:
-    """Write one forecast a series, as parquet."""
+    """Write one forecast a series, or one for each row of a table, as parquet."""
     raypipe.predict(run, out, data, origin, address)
 
 
 @app.command()
 def export(run: RunPath) -> None:
-    """Write model.ckpt for the installed pytorch-forecasting."""
+    """Write model.ckpt for the installed pytorch-forecasting, or model.ubj for xgboost."""
     print(f"Wrote {raypipe.export(run)}.")
 
 

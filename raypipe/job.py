@@ -3,141 +3,35 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
     ValidationError,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
-from raypipe.errors import scrubbed
+from raypipe.job_data import DataSettings
 from raypipe.job_file import explain, read_settings
+from raypipe.job_model import ModelSettings, settings_class
 from raypipe.job_values import (
-    Columns,
     Count,
-    FilterValue,
     PathText,
+    Section,
     Text,
     Time,
     Whole,
-    distinct,
-    listed,
     parse_duration,
     parse_store_size,
 )
 
 DEFAULT_EPOCHS = 10
-
-CalendarFeature = Literal[
-    "quarter", "month", "week_of_year", "day_of_year", "day_of_month", "day_of_week", "hour", "minute"
-]
-Normalization = Literal["series", "window", "none"]
-Transformation = Literal["softplus", "log1p", "none"]
-
-CATEGORICAL_ROLES = ("static_categoricals", "time_varying_known_categoricals", "time_varying_unknown_categoricals")
-REAL_ROLES = ("static_reals", "time_varying_known_reals", "time_varying_unknown_reals")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-
-    def __repr__(self) -> str:
-        return scrubbed(super().__repr__())
-
-    __str__ = __repr__
-
-
-class ValueRange(Section):
-    min: FilterValue | None = None
-    max: FilterValue | None = None
-
-
-class DataSettings(Section):
-    path: PathText | Annotated[list[PathText], Field(min_length=1)]
-    layout: Literal["long"] = "long"
-    time: Text
-    frequency: Count | Text | None = None
-    target: Text
-    weight: Text | None = None
-    group_ids: Columns = []
-    static_categoricals: Columns = []
-    static_reals: Columns = []
-    time_varying_known_categoricals: Columns = []
-    time_varying_known_reals: Columns = []
-    time_varying_unknown_categoricals: Columns = []
-    time_varying_unknown_reals: Columns = []
-    calendar: Annotated[list[CalendarFeature], BeforeValidator(listed), AfterValidator(distinct)] = []
-    normalize: Normalization = "series"
-    transformation: Transformation = "none"
-    gaps: Literal["mask", "zero", "split", "error"] = "mask"
-    duplicates: Literal["error", "sum", "mean"] = "error"
-    start: Time | None = None
-    end: Time | None = None
-    filters: dict[Text, ValueRange | list[FilterValue | None]] = {}
-
-    @field_validator("filters", mode="before")
-    @classmethod
-    def _lists_or_ranges(cls, filters: Any) -> Any:
-        if not isinstance(filters, dict):
-            return filters or {}
-        for column, wanted in filters.items():
-            ends = {end for end, value in wanted.items() if value is not None} if isinstance(wanted, dict) else None
-            if wanted in (None, []) or ends not in (None, {"min"}, {"max"}, {"min", "max"}):
-                raise ValueError(f"give {column!r} a value, a list of values, or a range such as {{min: 0, max: 9}}.")
-        return {column: each if isinstance(each, dict) else listed(each) for column, each in filters.items()}
-
-    @field_validator("normalize", "transformation", mode="before")
-    @classmethod
-    def _null_is_none(cls, value: Any) -> Any:
-        return "none" if value is None else value
-
-    @model_validator(mode="after")
-    def _check_roles(self) -> Self:
-        role_of: dict[str, str] = {}
-        for role in CATEGORICAL_ROLES + REAL_ROLES:
-            for column in getattr(self, role):
-                if column in role_of:
-                    raise ValueError(f"{column!r} is in both {role_of[column]} and {role}. Keep one.")
-                role_of[column] = role
-        if role_of.get(self.target, "time_varying_unknown_reals") != "time_varying_unknown_reals":
-            raise ValueError(
-                f"the target {self.target!r} is in {role_of[self.target]}, which would show the model "
-                "what it has to forecast. Move it to time_varying_unknown_reals."
-            )
-        if self.time == self.target or {self.time, self.target} & set(self.group_ids):
-            raise ValueError("time, target and group_ids must name different columns.")
-        for column in self.group_ids:
-            if role_of.get(column, "static_categoricals") != "static_categoricals":
-                raise ValueError(f"the group id {column!r} is in {role_of[column]}. Move it to static_categoricals.")
-        return self
-
-    @property
-    def paths(self) -> list[str]:
-        return [self.path] if isinstance(self.path, str) else self.path
-
-    @property
-    def known_columns(self) -> list[str]:
-        """The columns that a forecast needs for its horizon. The time itself follows from the grid."""
-        known = self.time_varying_known_categoricals + self.time_varying_known_reals
-        return [column for column in known if column != self.time]
-
-    def our_name(self, name: str) -> str:
-        """The name for a column that raypipe adds: the user's column keeps a contested one."""
-        taken = {self.time, self.target, self.weight, *self.group_ids}
-        taken.update(column for role in CATEGORICAL_ROLES + REAL_ROLES for column in getattr(self, role))
-        return unclaimed(name, taken)
-
-
-def unclaimed(name: str, taken: Sequence[str] | set[str | None]) -> str:
-    while name in taken:
-        name = f"raypipe_{name}"
-    return name
+DEFAULT_TABLE_FRACTION = 0.1
 
 
 class WindowSettings(Section):
@@ -175,45 +69,20 @@ class ValidationSettings(Section):
     every: Count | None = None
     patience: Count | None = None
     keep: Literal["best", "last"] = "best"
+    fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:
-        if self.start is not None and self.length is not None:
-            raise ValueError("length and start both say what to hold out. Remove one, or set it to null.")
+        if len(given := [key for key in ("length", "start", "fraction") if getattr(self, key) is not None]) > 1:
+            raise ValueError(f"{given[0]} and {given[1]} both say what to hold out. Remove one, or set it to null.")
         if self.start is not None and self.align == "series":
             raise ValueError("start is one cutoff for all series. Use length with align: series.")
         return self
 
 
-class ModelSettings(Section):
-    kind: Literal["tft"] = "tft"
-    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], AfterValidator(distinct)] = [
-        0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98
-    ]  # fmt: skip
-    hidden_size: Count = 16
-    hidden_continuous_size: Count = 8
-    attention_head_size: Count = 4
-    lstm_layers: Count = 1
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    embedding_sizes: dict[str, Count] = {}
-    share_single_variable_networks: bool = False
-    causal_attention: bool = True
-    add_relative_time_idx: bool = True
-    add_target_scales: bool = True
-    add_encoder_length: bool = True
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        self.quantiles = sorted(self.quantiles)
-        if 0.5 not in self.quantiles:
-            raise ValueError("quantiles lacks the median, which is the point forecast. Add 0.5.")
-        if self.attention_head_size > self.hidden_size:
-            raise ValueError("attention_head_size, the number of heads, is above hidden_size. Lower it.")
-        return self
-
-
 class TrainSettings(Section):
     batch_size: Count = 128
+    accumulate_grad_batches: Count = 1
     max_epochs: Count | None = None
     max_steps: Count | None = None
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
@@ -250,6 +119,11 @@ class TrainSettings(Section):
         if isinstance(value, str):
             parse_duration(value)
         return value
+
+    @property
+    def windows_at_once(self) -> int:
+        """On all workers together."""
+        return -(-self.batch_size // self.accumulate_grad_batches)
 
 
 class ScaleSettings(Section):
@@ -293,15 +167,16 @@ class Job(Section):
     data: DataSettings
     window: WindowSettings
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
-    model: ModelSettings = Field(default_factory=ModelSettings)
+    model: SerializeAsAny[ModelSettings]
     train: TrainSettings = Field(default_factory=TrainSettings)
     scale: ScaleSettings = Field(default_factory=ScaleSettings)
 
     def __init__(self, /, **settings: Any) -> None:
+        settings = _with_defaults({key: value for key, value in settings.items() if value is not None})
         try:
-            super().__init__(**{key: value for key, value in settings.items() if value is not None})
+            super().__init__(**settings)
         except ValidationError as error:
-            raise explain(error, Job) from None
+            raise explain(error, Job, {"model": _model_class(settings)}) from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Self:
@@ -315,9 +190,39 @@ class Job(Section):
             raise ValueError(f"{name!r} cannot name a run folder. Use no slash, and no leading '.' or '_'.")
         return name
 
+    @field_validator("model", mode="before")
+    @classmethod
+    def _as_its_kind(cls, model: Any) -> Any:
+        return settings_class(model["kind"]).model_validate(model) if isinstance(model, dict) else model
+
+    @model_serializer(mode="wrap")
+    def _without_a_tables_window(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if (key, self.data.layout) != ("window", "table")}
+
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:
+        layout, validation = self.data.layout, self.validation
+        if layout not in self.model.layouts:
+            raise ValueError(
+                f"model.kind: {self.model.kind} takes data.layout: {' or '.join(self.model.layouts)}, not {layout}. "
+                "Change one of them."
+            )
+        if layout == "table":
+            self._check_table()
+        else:
+            self._check_series()
+        if validation.length == 0 and (validation.patience or self.train.schedule == "plateau"):
+            raise ValueError(
+                "validation.patience and train.schedule: plateau need a validation loss. "
+                "Remove them, or raise validation.length."
+            )
+        self.model.check(self)
+        return self
+
+    def _check_series(self) -> None:
         horizon, validation = self.window.max_prediction_length, self.validation
+        if validation.fraction:
+            raise ValueError("validation.fraction is for tables. Use validation.length or validation.start.")
         if validation.length is None and validation.start is None:
             validation.length = horizon
         if validation.length and validation.length < horizon:
@@ -325,15 +230,44 @@ class Job(Section):
                 f"validation.length ({validation.length}) is shorter than the horizon, so no window fits "
                 f"in it. Use at least {horizon}, or 0 for no validation."
             )
-        if validation.length == 0 and (validation.patience or self.train.schedule == "plateau"):
-            raise ValueError(
-                "validation.patience and train.schedule: plateau need a validation loss. "
-                "Remove them, or raise validation.length."
-            )
+        if self.data.time is None and validation.start is None and "align" not in validation.model_fields_set:
+            validation.align = "series"
         if self.data.normalize == "window" and self.window.min_encoder_length < 2:
             raise ValueError("data.normalize: window needs a window.min_encoder_length of at least 2.")
-        categoricals = [column for role in CATEGORICAL_ROLES for column in getattr(self.data, role)]
-        for column in self.model.embedding_sizes:
-            if column not in categoricals + [self.data.our_name(name) for name in self.data.calendar]:
-                raise ValueError(f"model.embedding_sizes names {column!r}, which is not a categorical input.")
-        return self
+
+    def _check_table(self) -> None:
+        validation = self.validation
+        if self.window != _A_ROW or validation.align == "series":
+            raise ValueError("In a table, each row is a sample. Remove window and validation.align.")
+        if self.data.time is None and (validation.length or validation.start is not None):
+            raise ValueError(
+                "validation.length and validation.start need data.time. Add it, or use validation.fraction."
+            )
+        if validation.length is None and validation.start is None:
+            validation.fraction = validation.fraction or DEFAULT_TABLE_FRACTION
+
+
+_A_ROW = WindowSettings(max_encoder_length=1, max_prediction_length=1)
+
+
+def _model_class(settings: dict[str, Any]) -> type[ModelSettings]:
+    model = settings["model"]
+    with suppress(ValueError):  # which validation reports
+        return settings_class(model["kind"] if isinstance(model, dict) else getattr(model, "kind", ""))
+    return ModelSettings
+
+
+def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that depend on the layout or on the kind of model."""
+    data, model, train = settings.get("data"), settings.get("model", {}), settings.get("train", {})
+    is_table = (data.get("layout") if isinstance(data, dict) else getattr(data, "layout", None)) == "table"
+    if is_table:
+        settings = {"window": _A_ROW.model_copy()} | settings
+    if isinstance(model, dict):
+        settings = settings | {"model": {"kind": "mlp" if is_table else "tft"} | model}
+    if isinstance(train, dict):
+        defaults = _model_class(settings).train_defaults
+        if train.get("max_epochs") is not None:
+            defaults = {key: value for key, value in defaults.items() if key != "max_steps"}
+        settings = settings | {"train": defaults | train}
+    return settings

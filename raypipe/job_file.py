@@ -74,23 +74,26 @@ def _sections(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
     return {name: kind for name, kind in types.items() if isinstance(kind, type) and issubclass(kind, BaseModel)}
 
 
-def _advice_on_unknown(key: tuple[str, ...], job: type[BaseModel]) -> str:
-    sections = _sections(job)
+def _advice_on_unknown(key: tuple[str, ...], job: type[BaseModel], sections: dict[str, type[BaseModel]]) -> str:
     for name, section in sections.items():
         if key[-1] in section.model_fields:
             return f"Did you mean '{name}.{key[-1]}'?"
     return suggest(key[-1], (sections[key[0]] if len(key) > 1 else job).model_fields, "keys there")
 
 
-def explain(error: ValidationError, job: type[BaseModel]) -> InputError:
-    """One line for each wrong key. A value that fits no branch of a union has an error a branch."""
+def explain(error: ValidationError, job: type[BaseModel], chosen: dict[str, type[BaseModel]]) -> InputError:
+    """One line for each wrong key. A value that fits no branch of a union has an error a branch.
+
+    `chosen` has the classes of those sections whose keys depend on a setting.
+    """
+    sections = _sections(job) | chosen
     complaints: dict[str, list[str]] = {}
     given: dict[str, str] = {}
     for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
         place = tuple(map(str, problem["loc"]))
-        key = place[: 2 if place and place[0] in _sections(job) else 1]
+        key = place[: 2 if place and place[0] in sections else 1]
         if problem["type"] == "extra_forbidden":
-            text = f"unknown key. {_advice_on_unknown(key, job)}"
+            text = f"unknown key. {_advice_on_unknown(key, job, sections)}"
         elif problem["type"] == "missing" and key == place:
             text = "this key is required. Add it."
         elif problem["type"] == "value_error":

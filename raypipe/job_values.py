@@ -9,8 +9,10 @@ from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     BeforeValidator,
     ByteSize,
+    ConfigDict,
     Field,
     StrictBool,
     StrictFloat,
@@ -20,7 +22,18 @@ from pydantic import (
     ValidationError,
 )
 
+from raypipe.errors import scrubbed
+
 SMALLEST_OBJECT_STORE = 80_000_000  # Ray refuses less than 75 MiB
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def __repr__(self) -> str:
+        return scrubbed(super().__repr__())
+
+    __str__ = __repr__
 
 
 def listed(value: Any) -> Any:
@@ -56,6 +69,7 @@ Columns = Annotated[list[Text], BeforeValidator(listed), AfterValidator(distinct
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_boolean)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_boolean)]
 Time = Annotated[int | Text, BeforeValidator(_date_as_text)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 FilterValue = Annotated[StrictBool | StrictInt | StrictFloat | StrictStr, BeforeValidator(_date_as_text)]
 
 

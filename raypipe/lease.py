@@ -14,7 +14,8 @@ import filelock
 
 from raypipe.storage import Location
 
-LEASE_FILES = (".lock", ".holder")
+HOLDER = ".holder"
+LEASE_FILES = (".lock", HOLDER)
 BEAT_S = 2.0
 _MISSED_BEATS = 5
 
@@ -42,7 +43,7 @@ def leased_when_free(folder: Location, say_waiting: Callable[[str], None]) -> It
 
 def _taken(folder: Location) -> Taken:
     try:
-        return Taken((folder / ".holder").read().decode(errors="replace").partition("\n")[0])
+        return Taken((folder / HOLDER).read().decode(errors="replace").partition("\n")[0])
     except OSError:
         return Taken("an unknown process")
 
@@ -60,17 +61,17 @@ def _locked(folder: Location) -> Iterator[None]:
     except filelock.Timeout:
         raise _taken(folder) from None
     try:
-        (folder / ".holder").write(_this_process().encode())
+        (folder / HOLDER).write(_this_process().encode())
         yield
     finally:
-        (folder / ".holder").remove()
+        (folder / HOLDER).remove()
         lock.release()
 
 
 @contextmanager
 def by_heartbeat(folder: Location, beat_s: float = BEAT_S) -> Iterator[None]:
     """Object storage has no locks. A claim that keeps changing is alive, whatever the clocks say."""
-    file, me = folder / ".holder", f"{_this_process()}\n{uuid.uuid4().hex}\n".encode()
+    file, me = folder / HOLDER, f"{_this_process()}\n{uuid.uuid4().hex}\n".encode()
 
     def read() -> bytes:
         try:

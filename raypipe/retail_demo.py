@@ -8,7 +8,7 @@ import yaml
 
 from raypipe.command import require_writable
 from raypipe.errors import InputError
-from raypipe.forecast.predict import Request
+from raypipe.forecast.request import Request
 from raypipe.job import Job
 from raypipe.retail_data import write_retail_data
 from raypipe.run import Run, forecast

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from raypipe.command import Command, command, require_writable
+from raypipe.command import Command, Needs, command, require_writable
 from raypipe.data.cache import read_parquet
 from raypipe.data.timegrid import TimeValue
 from raypipe.errors import InputError
-from raypipe.forecast.predict import Request, say_outcome, skipped_series, write_forecasts
+from raypipe.forecast.predict import say_outcome, skipped_series, write_forecasts
+from raypipe.forecast.request import Request
 from raypipe.job import Job, ScaleSettings
 from raypipe.job_file import parse_yaml
 from raypipe.models.saved import SavedModel, has_model
@@ -30,7 +31,7 @@ _STORE_FOR_FORECASTS = "80MB"  # rows and forecasts go through storage
 @dataclass(frozen=True)
 class Forecasts:
     path: str  # the parquet data set
-    series: int  # how many have a forecast
+    series: int  # how many have a forecast; for a table, its rows
     skipped: "pd.DataFrame"  # the group ids of those that have none, and the reason
 
     def to_pandas(self) -> "pd.DataFrame":
@@ -39,11 +40,11 @@ class Forecasts:
 
 
 def forecast(request: Request, context: Command) -> Forecasts:
-    context.terminal.say(f"Forecasting from {request.source.rows:,} rows.")
+    context.terminal.say(f"Forecasting from {request.source.describe_rows()}.")
     gpus = int(bool(request.job.scale.use_gpu) and context.cluster.has_gpus)
     outcome = write_forecasts(request, context.run_stage, partial(context.run_stage, gpus=gpus))
     say_outcome(outcome, request, context.terminal)
-    return Forecasts(request.out.uri, outcome.forecast, skipped_series(outcome.skipped, request.data).to_pandas())
+    return Forecasts(request.out.uri, outcome.forecast, skipped_series(outcome.skipped).to_pandas())
 
 
 class Run:
@@ -94,23 +95,28 @@ class Run:
         # The machine that forecasts need not be like the one that trained.
         scale = ScaleSettings(workers=1, use_gpu=False, object_store_memory=_STORE_FOR_FORECASTS)
         with command(request.job.model_copy(update={"scale": scale}), address, self._folder.root) as context:
-            context.needs(request.source, folder, "--out")
+            context.needs = Needs(request.source, folder, "--out")
             return forecast(request, context)
 
     def export(self) -> str:
-        """Write model.ckpt for the installed pytorch-forecasting, and return its path."""
+        """Write model.ckpt for the installed pytorch-forecasting, or model.ubj for xgboost, and return its path."""
         saved = SavedModel.load(self._folder.model)
-        from raypipe.models.tft.export import checkpoint_bytes
-
-        self._folder.export.write(checkpoint_bytes(saved))
-        return str(self._folder.export)
+        if not (files := saved.export(self._folder.root)):
+            raise InputError(
+                f"Only tft and xgboost have an export, and this model is {saved.job.model.kind}. Take its state dict "
+                f"from {(self._folder.model / 'weights.safetensors').shown()}."
+            )
+        return str(files[0])
 
     def to_pytorch_forecasting(self, frame: "pd.DataFrame", predict: bool = True) -> tuple[Any, Any]:
         """The stock TemporalFusionTransformer, and a TimeSeriesDataSet of `frame` with the run's encoders.
 
-        `frame` has the columns of the training files. The data set has a window a series, whose horizon
-        is the series' last rows, or with `predict=False` all windows.
+        `frame` has the columns of the training files, in the long layout. The data set has a window a series,
+        whose horizon is the series' last rows, or with `predict=False` all windows.
         """
+        saved = SavedModel.load(self._folder.model)
+        if saved.job.model.kind != "tft":
+            raise InputError(f"pytorch-forecasting has no model like {saved.job.model.kind}. Use predict.")
         from raypipe.models.tft.export import to_stock
 
-        return to_stock(SavedModel.load(self._folder.model), frame, predict)
+        return to_stock(saved, frame, predict)

@@ -36,10 +36,6 @@ class RunFolder:
         return self.root / "model"
 
     @property
-    def export(self) -> Location:
-        return self.root / "model.ckpt"
-
-    @property
     def checkpoints(self) -> Location:
         return self.root / "checkpoints"
 

@@ -10,7 +10,6 @@ from raypipe.data.cache import Cache, read_parquet
 from raypipe.data.packing import unpack
 from raypipe.data.prepare import build_cache, check_source
 from raypipe.job import Job
-from raypipe.models import build_network
 from raypipe.models.saved import ModelCard, SavedModel
 from raypipe.models.tensors import as_arrays
 from raypipe.run_folder import RunFolder
@@ -114,10 +113,13 @@ class Prepared:
         ids = [self.series[f"label:{name}"].take(batch["series"]).to_pylist() for name in self.job.data.group_ids]
         return list(zip(*ids, strict=True)) if ids else [()] * len(batch["series"])
 
+    def predict(self, run, batch):
+        return self.job.model.predictor(SavedModel.load(run.model))(batch)
+
     def save_untrained_model(self):
         """A run whose model has random weights, which serve wherever only the function matters."""
         torch.manual_seed(0)
-        weights = as_arrays(build_network(self.job, self.cache.encoders()).state_dict())
+        weights = as_arrays(self.job.model.network(self.job, self.cache.encoders()).state_dict())
         card = ModelCard(
             job=stored_settings(self.job),
             grid=self.manifest.grid,
@@ -131,7 +133,8 @@ class Prepared:
 
 
 def predict_here(folder, out, frame=None, origin=None):
-    from raypipe.forecast.predict import Request, write_forecasts
+    from raypipe.forecast.predict import write_forecasts
+    from raypipe.forecast.request import Request
     from raypipe.storage import Location
 
     paths = None if frame is None else [str(write_files(frame, out.with_name(f"{out.name}-input")))]

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -148,3 +149,9 @@ def store_traffic() -> StoreTraffic | None:
         return StoreTraffic(reply.store_stats.spilled_bytes_total, reply.store_stats.restored_bytes_total)
     except Exception:  # gRPC and Ray raise many kinds, and a statistic must not fail a run
         return None
+
+
+def session_folder() -> Path:
+    """On this node."""
+    node: Any = ray._private.worker._global_node
+    return Path(node.get_session_dir_path())

@@ -1,23 +1,17 @@
-"""Ray Train's TorchTrainer, run in the background and adjusted where its defaults do not serve."""
+"""Ray Train's trainers, run in the background and adjusted where their defaults do not serve."""
 
 import os
-import sys
 import threading
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train.torch import TorchConfig
-from ray.train.torch import config as torch_config
 from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2.api.config import RunConfig, ScalingConfig
-from ray.train.v2.torch.torch_trainer import TorchTrainer
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from raypipe.cluster.elastic import Controller, FreeRoomPolicy, ReportAndRetry
 from raypipe.cluster.sizing import Sizing
@@ -31,43 +25,6 @@ _CONTROLLER_DEFAULTS = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # raypipe's driver watches for drains itself
     "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
 }
-_COLLECTIVE_TIMEOUT_S = 600
-
-
-def _join_through_file(path: str, backend: str, rank: int, ranks: int, timeout_s: int) -> None:
-    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ[variable] = "lo0" if sys.platform == "darwin" else "lo"
-    torch_config._set_torch_distributed_env_vars()
-    torch_config._setup_torch_process_group(backend, rank, ranks, Path(path).as_uri(), timeout_s)
-
-
-class _Backend(torch_config._TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        """On a loopback cluster, ranks meet through a file: torch's TCP store listens on every interface."""
-        if ray.util.get_node_ip_address() not in ("127.0.0.1", "::1"):
-            super().on_start(worker_group, backend_config)
-            return
-        node: Any = ray._private.worker._global_node
-        path = Path(node.get_session_dir_path()) / f"ranks-{uuid.uuid4().hex}"
-        ranks = len(worker_group)
-        ray.get(
-            [
-                worker_group.execute_single_async(
-                    rank, _join_through_file, str(path), backend_config.backend, rank, ranks, backend_config.timeout_s
-                )
-                for rank in range(ranks)
-            ]
-        )
-
-    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
-        """The workers are killed next. Closing their process group first could wait 30 s for a lost peer."""
-
-
-@dataclass
-class _Config(TorchConfig):
-    @property
-    def backend_cls(self) -> type:
-        return _Backend
 
 
 class _NoDatasets(WorkerGroupCallback):
@@ -77,8 +34,8 @@ class _NoDatasets(WorkerGroupCallback):
         return {"dataset_shard_provider": [None] * len(workers)}
 
 
-class BackgroundTrainer(TorchTrainer):
-    """Leaves the main thread, and so the signals, to the caller."""
+class BackgroundTrainer(DataParallelTrainer):
+    """Leaves the main thread, and so the signals, to the caller. It is mixed in before a framework's trainer."""
 
     def __init__(
         self,
@@ -88,19 +45,19 @@ class BackgroundTrainer(TorchTrainer):
         folder: Location,
         private: bool,
     ) -> None:
-        super().__init__(
+        super().__init__(  # the framework's, which takes the newer RunConfig
             loop,
-            torch_config=_Config(backend="nccl" if sizing.use_gpu else "gloo", timeout_s=_COLLECTIVE_TIMEOUT_S),
             scaling_config=ScalingConfig(
                 num_workers=sizing.most if sizing.fewest == sizing.most else (sizing.fewest, sizing.most),
                 use_gpu=sizing.use_gpu,
                 resources_per_worker={"CPU": sizing.cpus} | ({"GPU": 1} if sizing.use_gpu else {}),
             ),
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]
                 name=folder.name,
                 storage_path=folder.parent.filesystem_path,
                 storage_filesystem=folder.filesystem,
             ),
+            **self._backend_arguments(sizing),
         )
         self._private = private
         self._policies = {
@@ -110,6 +67,9 @@ class BackgroundTrainer(TorchTrainer):
         self._controller: Any = None
         self._thread = threading.Thread(target=self._fit_and_note, daemon=True)
         self.error: BaseException | None = None
+
+    def _backend_arguments(self, sizing: Sizing) -> dict[str, Any]:
+        return {}
 
     def start(self) -> None:
         self._thread.start()

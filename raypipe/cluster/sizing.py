@@ -59,7 +59,7 @@ class BlockRoom:
 
 
 def _uses_gpu(job: Job, gpus: int) -> bool:
-    return gpus > 0 if job.scale.use_gpu == "auto" else job.scale.use_gpu
+    return gpus > 0 and job.model.can_use_gpu() if job.scale.use_gpu == "auto" else job.scale.use_gpu
 
 
 def _worker_range(job: Job, automatic: tuple[int, int]) -> tuple[int, int]:
@@ -72,10 +72,15 @@ def _worker_range(job: Job, automatic: tuple[int, int]) -> tuple[int, int]:
 def _threads(job: Job, available: int, use_gpu: bool) -> int:
     if job.scale.cpus_per_worker != "auto":
         return job.scale.cpus_per_worker
+    if job.model.framework == "xgboost":
+        return 1 if use_gpu else max(available, 1)
     return 1 if use_gpu else min(max(available, 1), _MOST_THREADS)
 
 
-def _useful_workers(job: Job) -> int:
+def _useful_workers(job: Job, places: int) -> int:
+    """`places` are the GPUs, or else the nodes. xgboost's threads fill one better than its workers do."""
+    if job.model.framework == "xgboost":
+        return max(places, 1)
     return max(1, job.train.batch_size // _FEWEST_WINDOWS_A_WORKER)
 
 
@@ -85,7 +90,7 @@ def size_private(job: Job, machine: Node, memory: int) -> Sizing:
     cores = machine.cpus - machine.cpus // 8  # the rest cut windows
     each = job.scale.cpus_per_worker if job.scale.cpus_per_worker != "auto" else 1
     fitting = machine.gpus if use_gpu else max(1, min(cores // each, memory // 2 // _BYTES_A_WORKER))
-    fewest, most = _worker_range(job, (1, _useful_workers(job)))
+    fewest, most = _worker_range(job, (1, _useful_workers(job, machine.gpus if use_gpu else 1)))
     if use_gpu and fewest > machine.gpus:
         raise InputError(
             f"The job needs {fewest} GPU worker(s) and this machine has {machine.gpus} GPU(s). "
@@ -96,12 +101,11 @@ def size_private(job: Job, machine: Node, memory: int) -> Sizing:
 
 
 def size_joined(job: Job, nodes: list[Node], can_grow: bool) -> Sizing:
-    gpus = sum(node.gpus for node in nodes)
+    gpus, cpus = sum(node.gpus for node in nodes), [node.cpus for node in nodes if node.cpus] or [1]
     use_gpu = _uses_gpu(job, gpus)
     # Left to itself, a job never makes an autoscaler buy more GPUs.
-    useful = min(_useful_workers(job), max(gpus, 1)) if use_gpu else _useful_workers(job)
+    useful = min(_useful_workers(job, gpus), max(gpus, 1)) if use_gpu else _useful_workers(job, len(cpus))
     fewest, most = _worker_range(job, (1, useful))
-    cpus = [node.cpus for node in nodes if node.cpus] or [1]
     sizing = Sizing(fewest, most, _threads(job, min(min(cpus), sum(cpus) // most), use_gpu), use_gpu)
     if not can_grow and sizing.capacity(nodes) < fewest:
         raise InputError(

@@ -4,10 +4,11 @@ import shutil
 from pathlib import Path
 
 from raypipe.data.blocks import step_bytes
+from raypipe.data.columns import column_roles
 from raypipe.data.inputs import Inputs
-from raypipe.data.source import column_roles
 from raypipe.errors import InputError
-from raypipe.job import DataSettings, Job
+from raypipe.job import Job
+from raypipe.job_data import DataSettings
 from raypipe.storage import Location
 from raypipe.terminal import format_bytes
 
@@ -21,16 +22,14 @@ def task_bytes(data: DataSettings, rows: int) -> int:
     return _IDLE_TASK_BYTES + rows * (100 + 20 * len(column_roles(data)))
 
 
-def training_bytes(job: Job, workers: int, use_gpu: bool) -> int:
+def training_bytes(job: Job, data: DataSettings, windows: int, workers: int, use_gpu: bool) -> int:
     """Of all processes together, without the object store."""
-    inputs, window, model = Inputs.of(job.data), job.window, job.model
-    steps = window.max_encoder_length + window.max_prediction_length
-    a_step = model.hidden_size * (30 + 8 * (2 + len(inputs.varying_categoricals + inputs.varying_reals)))
-    activations = 0 if use_gpu else 4 * job.train.batch_size * steps * a_step
-    return _RAY_BYTES + workers * _IDLE_WORKER_BYTES + activations
+    return _RAY_BYTES + workers * _IDLE_WORKER_BYTES + (0 if use_gpu else job.model.working_bytes(job, data, windows))
 
 
 def block_bytes(data: DataSettings, time_steps: int) -> int:
+    if data.layout == "table":
+        return time_steps * (12 + 4 * len(data.features + data.group_ids) + 8 * len(data.targets))
     return time_steps * step_bytes(Inputs.of(data))
 
 

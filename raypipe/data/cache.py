@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from raypipe.data.encoders import Encoders
+from raypipe.data.encoders import Encoders, Scaler
 from raypipe.data.files import DataFile
 from raypipe.data.packing import from_bytes
 from raypipe.data.report import DataReport
@@ -17,6 +17,7 @@ from raypipe.data.source import Source
 from raypipe.data.split import Split
 from raypipe.data.timegrid import TimeGrid
 from raypipe.job import Job
+from raypipe.job_data import TABLE_KEYS
 from raypipe.lease import LEASE_FILES
 from raypipe.storage import Location, portable
 
@@ -40,6 +41,7 @@ class Manifest(BaseModel):
     has_future_rows: bool
     report: DataReport
     blocks: list[BlockEntry]
+    table_scalers: dict[str, Scaler] = {}  # of its features and then its targets, which blocks hold unscaled
 
     @property
     def size(self) -> int:
@@ -83,12 +85,13 @@ class Cache:
     @classmethod
     def of(cls, job: Job, source: Source) -> "Cache":
         """The cache for these files as they are now, and for the settings that shape the blocks."""
+        is_table = job.data.layout == "table"
         identity = [
             CACHE_VERSION,
             stamp_of(source.files),
-            job.data.model_dump(exclude={"path"}),
+            job.data.model_dump(exclude={"path", *(() if is_table else TABLE_KEYS)}),
             job.window.model_dump(),
-            job.validation.model_dump(include={"length", "start", "align"}),
+            job.validation.model_dump(include={"length", "start", "fraction" if is_table else "align"}),
         ]
         return cls(cache_root(job) / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20])
 
@@ -124,6 +127,11 @@ class Cache:
         self.empty()
         origin = Origin(paths=[portable(path) for path in job.data.paths], stamp=stamp_of(source.files))
         self.origin_file.write(origin.model_dump_json().encode())
+
+    def finish(self, manifest: Manifest, encoders_json: bytes, series: pa.Table) -> None:
+        self.encoders_file.write(encoders_json)
+        write_parquet(series, self.series_file)
+        self.manifest_file.write(manifest.model_dump_json().encode())
 
     def manifest(self) -> Manifest | None:
         """None unless all that the manifest lists is there."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from raypipe.data.cache import CACHE_FOLDER, Cache, Origin, stamp_of
 from raypipe.data.files import find_files
 from raypipe.errors import InputError, suggest
-from raypipe.lease import Taken, leased
+from raypipe.lease import HOLDER, Taken, leased
 from raypipe.storage import Location
 from raypipe.terminal import format_bytes, printable
 
@@ -63,7 +63,7 @@ def _in_use(storage: Location) -> dict[str, str]:
     """The run that is being trained from each key."""
     users = {}
     for run, info in storage.entries():
-        if not info.is_file and (run / ".holder").exists() and (run / "summary.json").exists():
+        if not info.is_file and (run / HOLDER).exists() and (run / "summary.json").exists():
             try:
                 with leased(run):
                     pass

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from raypipe.data.inputs import Inputs
 from raypipe.data.timegrid import parse_time
 from raypipe.errors import InputError
-from raypipe.job import DataSettings, ValueRange
+from raypipe.job_data import DataSettings, ValueRange
 from raypipe.job_values import FilterValue
 
 
@@ -113,9 +113,9 @@ class Selection:
     def for_training(cls, data: DataSettings) -> "Selection":
         found = []
         if data.start is not None:
-            found.append(Condition(data.time, "data.start", passes_null=True, low=data.start))
+            found.append(Condition(data.time_column, "data.start", passes_null=True, low=data.start))
         if data.end is not None:
-            found.append(Condition(data.time, "data.end", passes_null=True, high=data.end))
+            found.append(Condition(data.time_column, "data.end", passes_null=True, high=data.end))
         for column, wanted in data.filters.items():
             setting, is_target = f"data.filters.{column}", column == data.target  # empty in the future's rows
             if isinstance(wanted, ValueRange):
@@ -128,11 +128,13 @@ class Selection:
     @classmethod
     def for_forecasts(cls, data: DataSettings, origin: str | None) -> "Selection":
         """What is unknown at the origin must not decide which known inputs a forecast gets."""
+        if data.layout == "table":  # all of whose rows get a prediction
+            return cls([] if origin is None else [Condition(data.time_column, "--origin", False, low=origin)])
         inputs, conditions = Inputs.of(data), cls.for_training(data.model_copy(update={"end": None})).conditions
-        unknown = [data.target, *inputs.unknown_categoricals, *inputs.unknown_reals]
-        future = [Condition(data.target, "data.target", passes_null=True, values=[])]
+        unknown = [data.target_column, *inputs.unknown_categoricals, *inputs.unknown_reals]
+        future = [Condition(data.target_column, "data.target", passes_null=True, values=[])]
         if origin is not None:
-            future.append(Condition(data.time, "--origin", passes_null=False, low=origin))
+            future.append(Condition(data.time_column, "--origin", passes_null=False, low=origin))
         known = [each for each in conditions if each.column not in unknown]
         return cls(known, [each for each in conditions if each.column in unknown], future)
 

@@ -18,20 +18,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.data.batch_files import in_tables, read_batch, write_batches
+from raypipe.data.columns import column_roles
 from raypipe.data.filters import Selection
 from raypipe.data.frequency import TimeSummary
 from raypipe.data.hashing import hash_range, range_count
-from raypipe.data.rows import read_rows
-from raypipe.data.source import Part, Source, clock_of, column_roles, nothing_passes
+from raypipe.data.holdout import TimeSample
+from raypipe.data.parts import Part, shares
+from raypipe.data.rows import canonical_rows, read_batches
+from raypipe.data.source import Source, nothing_passes
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
-from raypipe.job import DataSettings
+from raypipe.job_data import DataSettings
 from raypipe.storage import Location
 
 VALUES_PER_TASK = 10_000_000
 MOST_BUCKETS = 1 << 16
 MOST_BATCHES_A_FILE = 512
-_MOST_FILES_PER_TASK = 256
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -50,6 +52,7 @@ class Buckets:
     count: int
     slot_sizes: np.ndarray  # the rows in each of MOST_BUCKETS ranges
     times: TimeSummary
+    sample: TimeSample | None = None  # of a table
     left_out: tuple[int, ...] = ()  # hashes
 
     @property
@@ -84,6 +87,7 @@ class _Scattered:
     name: str
     slot_sizes: np.ndarray
     times: TimeSummary
+    sample: TimeSample | None
 
 
 def rows_per_task(data: DataSettings) -> int:
@@ -106,46 +110,44 @@ def in_pieces(rows: pa.Table, data: DataSettings, grid: TimeGrid, ranges: int = 
 
 
 @contextmanager
-def scattered(source: Source, data: DataSettings, folder: Location, run_stage: RunStage) -> Iterator[Buckets]:
-    """The source's rows in buckets, which last in a scratch folder under `folder` until the block ends."""
-    task_rows = rows_per_task(data)
+def scattered(source: Source, folder: Location, run_stage: RunStage, last_times: int = 0) -> Iterator[Buckets]:
+    """The source's rows in buckets, which last in a scratch folder under `folder` until the block ends.
+
+    With `last_times`, they come with a sample that has so many.
+    """
+    data, zone, task_rows = source.data, source.clock[1], rows_per_task(source.data)
     count = min(range_count(source.rows, task_rows), MOST_BUCKETS)
-    zone = clock_of(source.id_types.field(data.time).type)[1]
     scratch = folder / f"_scratch-{uuid.uuid4().hex}"
-    work = partial(_scatter, data=data, selection=source.selection, zone=zone, count=count, folder=scratch / "read")
+    work = partial(
+        _scatter,
+        data=data,
+        selection=source.selection,
+        zone=zone,
+        count=count,
+        last_times=last_times,
+        folder=scratch / "read",
+    )
     try:
-        batch_sizes, sizes, summaries = {}, np.zeros(MOST_BUCKETS, np.int64), []
-        for written in run_stage("read", work, list(enumerate(_shares(source, task_rows)))):
+        batch_sizes, sizes, summaries, sample = {}, np.zeros(MOST_BUCKETS, np.int64), [], None
+        for written in run_stage("read", work, list(enumerate(shares(source.parts, task_rows, bool(data.time))))):
             for file in written:
                 batch_sizes[file.name] = file.slot_sizes.reshape(min(count, MOST_BATCHES_A_FILE), -1).sum(axis=1)
                 summaries.append(file.times)
                 sizes += file.slot_sizes
-        if not summaries:
+                sample = sample | file.sample if sample and file.sample else file.sample
+        if not summaries and source.selection.conditions:
             raise nothing_passes()
+        if not summaries:
+            raise InputError("The files hold no values. Check data.path and data.target.")
         times = reduce(operator.or_, summaries)
         if not times.has_targets:
-            raise InputError(f"The target {data.target!r} is empty in every row. Check data.target.")
-        buckets = Buckets(scratch / "read", [list(batch_sizes)], count, sizes, times)
+            raise InputError(f"The target {data.target_column!r} is empty in every row. Check data.target.")
+        buckets = Buckets(scratch / "read", [list(batch_sizes)], count, sizes, times, sample)
         if count > MOST_BATCHES_A_FILE:
             buckets = _regrouped(buckets, batch_sizes, task_rows, scratch / "regrouped", run_stage)
         yield buckets
     finally:
         scratch.remove()
-
-
-def _shares(source: Source, task_rows: int) -> list[list[Part]]:
-    shares: list[list[Part]] = [[]]
-    rows = 0
-    for part in source.parts:
-        for number, group_rows in part.row_groups.items():
-            if rows and (rows + group_rows > task_rows or len(shares[-1]) > _MOST_FILES_PER_TASK):
-                shares.append([])
-                rows = 0
-            if not shares[-1] or shares[-1][-1].location != part.location:
-                shares[-1].append(replace(part, row_groups={}))
-            shares[-1][-1].row_groups[number] = group_rows
-            rows += group_rows
-    return shares
 
 
 def _scatter(
@@ -154,17 +156,23 @@ def _scatter(
     selection: Selection,
     zone: str | None,
     count: int,
+    last_times: int,
     folder: Location,
 ) -> list[_Scattered]:
     """One file, or several if a single row group is more than a task should hold."""
     number, share = task
     written, batches, task_rows = [], min(count, MOST_BATCHES_A_FILE), rows_per_task(data)
-    pieces = (table for part in share for table in read_rows(part, data, selection, batch_rows=max(1, task_rows // 8)))
+    pieces = (
+        canonical_rows(batch, data, part.location.shown())
+        for part in share
+        for batch in read_batches(part, data, selection, batch_rows=max(task_rows // 8, min(task_rows, 1024)))
+    )
     for piece, rows in enumerate(in_tables(pieces, task_rows)):
         name, slots = f"{number}-{piece}.arrow", hash_range(rows["hash"].to_numpy(), MOST_BUCKETS)
         write_batches(rows, slots // (MOST_BUCKETS // batches), batches, folder / name)
         times = TimeSummary.of(rows["time"].to_numpy(), ~np.isnan(rows["target"].to_numpy()), zone)
-        written.append(_Scattered(name, np.bincount(slots, minlength=MOST_BUCKETS).astype(np.int32), times))
+        sample = TimeSample.of(rows, last_times) if last_times else None
+        written.append(_Scattered(name, np.bincount(slots, minlength=MOST_BUCKETS).astype(np.int32), times, sample))
     return written
 
 

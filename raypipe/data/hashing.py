@@ -31,6 +31,12 @@ def hash_keys(columns: list[pa.Array], rows: int) -> np.ndarray:
     return hashes
 
 
+def hash_values(values: np.ndarray) -> np.ndarray:
+    """The 64-bit hash of the bits of each row of numbers."""
+    bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
+    return np.asarray(mix(bits ^ mix(np.arange(values.shape[1], dtype=np.uint64))).sum(axis=1))
+
+
 def hash_range(hashes: np.ndarray, ranges: int) -> np.ndarray:
     """Which of `ranges` equal ranges each hash is in. It is a power of two, so finer ranges nest."""
     return (hashes >> np.uint64(1) >> np.uint64(64 - ranges.bit_length())).astype(np.int64)

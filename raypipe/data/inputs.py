@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from raypipe.job import DataSettings
+from raypipe.job_data import DataSettings
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Inputs:
             known_categoricals=[*data.time_varying_known_categoricals, *calendar],
             known_reals=data.time_varying_known_reals,
             unknown_categoricals=data.time_varying_unknown_categoricals,
-            unknown_reals=[name for name in data.time_varying_unknown_reals if name != data.target],
+            unknown_reals=[name for name in data.time_varying_unknown_reals if name != data.target_column],
             calendar=calendar,
         )
 

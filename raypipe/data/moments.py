@@ -30,6 +30,27 @@ class Moments:
     def of(cls, values: np.ndarray) -> "Moments":
         return cls.by_group(values, np.zeros(len(values), np.int64), 1)
 
+    @classmethod
+    def by_column(cls, values: np.ndarray) -> "Moments":
+        present = ~np.isnan(values)
+        count, deviations = present.sum(axis=0), np.where(present, values, 0).astype(np.float64)
+        mean = deviations.sum(axis=0) / np.maximum(count, 1)
+        deviations -= mean
+        deviations *= present
+        return cls(count, mean, np.einsum("rc,rc->c", deviations, deviations))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """Each group with its like."""
+        count, step = self.count + other.count, other.mean - self.mean
+        weight = other.count / np.maximum(count, 1)
+        return Moments(count, self.mean + step * weight, self.squares + other.squares + step**2 * self.count * weight)
+
+    def scalers(self) -> list[tuple[float, float]]:
+        """Each group's mean and deviation, which is 1 where only rounding makes one."""
+        deviation = np.sqrt(self.squares / np.maximum(self.count, 1))
+        deviation[deviation <= 1e-14 * np.abs(self.mean)] = 1
+        return list(zip(self.mean.tolist(), deviation.tolist(), strict=True))
+
     def merged(self) -> "Moments":
         """All groups as one."""
         total = self.count.sum(keepdims=True)

@@ -17,14 +17,14 @@ def pack(arrays: Arrays) -> pa.Table:
 
 
 def unpack(table: pa.Table) -> Arrays:
-    """Read-only views of the table's memory."""
+    """Read-only views of the table's memory, except for booleans."""
     shapes = json.loads(table["shapes"][0].as_py())
-    return {name: table[name][0].values.to_numpy().reshape(shape) for name, shape in shapes.items()}
+    return {name: table[name][0].values.to_numpy(zero_copy_only=False).reshape(shape) for name, shape in shapes.items()}
 
 
-def to_bytes(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, table.schema) as writer:
+def to_bytes(table: pa.Table, compression: str | None = None) -> pa.Buffer:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_file(sink, table.schema, options=options) as writer:
         writer.write_table(table)
     return sink.getvalue()
 

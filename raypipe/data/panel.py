@@ -12,7 +12,7 @@ from raypipe.data.inputs import Inputs
 from raypipe.data.series import Labels, SeriesRows, name_series
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
-from raypipe.job import DataSettings
+from raypipe.job_data import DataSettings
 
 MOST_GROWTH = 50  # time steps a row, once there are more than FREE_STEPS of them
 FREE_STEPS = 1_000_000
@@ -117,7 +117,7 @@ def lay_out(rows: SeriesRows, data: DataSettings, grid: TimeGrid, stop: np.ndarr
     gaps = np.isnan(target) & layout.before(layout.offsets[1:] - horizon)
     if data.gaps == "error" and gaps.any():
         raise InputError(
-            f"The series {describe(int(np.argmax(gaps)))} has no {data.target!r}. "
+            f"The series {describe(int(np.argmax(gaps)))} has no {data.target_column!r}. "
             "Supply it, or set data.gaps to mask, zero or split."
         )
     repairs = Counter(duplicate_rows=placer.repeats, missing_steps=int(gaps.sum()))
@@ -134,7 +134,9 @@ def lay_out(rows: SeriesRows, data: DataSettings, grid: TimeGrid, stop: np.ndarr
     reals = {name: _static(rows, name, rows.reals[name]) for name in inputs.static_reals}
     repairs["missing_values"] += sum(int(np.isnan(values).sum()) for values in reals.values())
     for name in inputs.varying_reals:
-        values = grid.times(layout.steps).astype(float) if name == data.time else placer.numbers(rows.reals[name])
+        values = (
+            grid.times(layout.steps).astype(float) if name == data.time_column else placer.numbers(rows.reals[name])
+        )
         repairs["missing_values"] += int((np.isnan(values) & observed & (placer.rows_at > 0)).sum())
         reals[name] = carried(values)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.data import blocks, budget
-from raypipe.data.cache import BlockEntry, Cache, Manifest, write_parquet
+from raypipe.data.cache import BlockEntry, Cache, Manifest
 from raypipe.data.encoders import Encoders, EncoderSummary, fit_encoders, summarize
 from raypipe.data.filters import Selection
 from raypipe.data.fitted import Fitted, describe_series, series_table
@@ -24,8 +24,9 @@ from raypipe.data.panel import Panel, Runs, lay_out, unbroken_runs
 from raypipe.data.report import DataReport
 from raypipe.data.scaling import series_scales, transformed_target
 from raypipe.data.series import group_rows
-from raypipe.data.source import Source, clock_of, inspect_source
+from raypipe.data.source import Source, inspect_source
 from raypipe.data.split import SPLITS, Cutoffs, Segments, find_segments, shared_cutoff
+from raypipe.data.table import build_table_cache
 from raypipe.data.tiles import LongSeries, set_long_series_apart
 from raypipe.data.timegrid import TimeGrid, parse_time
 from raypipe.errors import InputError
@@ -36,13 +37,13 @@ from raypipe.storage import Location
 def check_source(job: Job) -> Source:
     """All the checks that need only the job and the file footers."""
     source = inspect_source(job.data, Selection.for_training(job.data), ignored=[Location.of(job.storage)])
-    integer_time, zone = clock_of(source.id_types.field(job.data.time).type)
+    integer_time, zone = source.clock
     if job.data.frequency is not None:
         parse_frequency(job.data.frequency, integer_time)
     if job.validation.start is not None:
         parse_time(job.validation.start, integer_time, zone, "validation.start")
     # Filled gaps could make a longer series, but not one worth training on.
-    if source.rows < job.window.shortest:
+    if source.rows < job.window.shortest and source.is_counted and job.data.layout != "table":
         raise _too_short(job, f"the files have only {source.rows:,} rows")
     return source
 
@@ -216,8 +217,10 @@ def build_cache(
     run_stage: RunStage,
     on_counted: Callable[[DataReport], None] = lambda _: None,
 ) -> Manifest:
-    with scattered(source, job.data, cache.folder, run_stage) as buckets:
-        grid = find_grid(buckets.times, job.data.frequency, *clock_of(source.id_types.field(job.data.time).type))
+    if job.data.layout == "table":
+        return build_table_cache(job, source, cache, run_stage, on_counted)
+    with scattered(source, cache.folder, run_stage) as buckets:
+        grid = find_grid(buckets.times, job.data.frequency, *source.clock)
         buckets, long_series = set_long_series_apart(buckets, job.data, grid, run_stage)
         cleaner = _Cleaner(job, buckets, grid, shared_cutoff(job.validation, grid, buckets.times))
         fit = _Fit(cleaner, long_series, run_stage)
@@ -238,7 +241,5 @@ def build_cache(
         report=fit.report,
         blocks=entries,
     )
-    cache.encoders_file.write(encoders_json)
-    write_parquet(series, cache.series_file)
-    cache.manifest_file.write(manifest.model_dump_json().encode())
+    cache.finish(manifest, encoders_json, series)
     return manifest

@@ -19,6 +19,8 @@ class DataReport(BaseModel):
     missing_steps: int = 0
     missing_values: int = 0
     duplicate_rows: int = 0
+    features: int = 0  # of a table, in which a window is a row
+    rows_without_target: int = 0
 
     def __add__(self, other: "DataReport") -> "DataReport":
         merged = {name: value + getattr(other, name) for name, value in self}
@@ -26,18 +28,24 @@ class DataReport(BaseModel):
         merged["longest_training_run"] = max(self.longest_training_run, other.longest_training_run)
         return DataReport(**merged)
 
+    @property
+    def size(self) -> str:
+        return f"{self.rows:,} rows " + (
+            f"of {self.features:,} features" if self.features else f"in {self.series:,} series"
+        )
+
     def lines(self) -> list[str]:
-        lines = [
-            f"{self.rows:,} rows in {self.series:,} series make {self.training_windows:,} training and "
-            f"{self.validation_windows:,} validation windows."
-        ]
+        splits = f"{self.training_windows:,} training and {self.validation_windows:,} validation"
+        lines = [f"{self.size} make {splits} {'rows' if self.features else 'windows'}."]
         for split in ("training", "validation") if self.validation_windows else ("training",):
             if count := getattr(self, f"series_without_{split}_windows"):
                 examples = ", ".join(getattr(self, f"examples_without_{split}_windows"))
                 lines.append(f"Series with no {split} window: {count:,}, such as {examples}.")
+        filled = "(see data.fill_value)" if self.features else "filled"
         repairs = {
             "Time steps without a target (see data.gaps)": self.missing_steps,
-            "Missing or infinite input values filled": self.missing_values,
+            f"Missing or infinite input values {filled}": self.missing_values,
+            "Rows left out for want of a target": self.rows_without_target,
             "Duplicate rows merged": self.duplicate_rows,
         }
         return lines + [f"{what}: {count:,}." for what, count in repairs.items() if count]

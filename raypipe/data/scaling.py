@@ -7,7 +7,7 @@ from raypipe.data.moments import Moments
 from raypipe.data.panel import Panel
 from raypipe.data.series import BEFORE_ALL, name_series
 from raypipe.errors import InputError
-from raypipe.job import DataSettings
+from raypipe.job_data import DataSettings
 
 SERIES_SCALE_FLOOR = float(np.finfo(np.float16).eps)
 WINDOW_SCALE_FLOOR = float(np.finfo(np.float32).eps)
@@ -21,7 +21,7 @@ def transformed_target(panel: Panel, data: DataSettings) -> np.ndarray:
     if outside.any():
         position = int(np.argmax(outside))
         raise InputError(
-            f"The target {data.target!r} is {target[position]:g} in the series "
+            f"The target {data.target_column!r} is {target[position]:g} in the series "
             f"{name_series(panel.keys, panel.layout.series[position])}, which data.transformation: "
             f"{data.transformation} cannot represent. Set it to none, or clip the target at 0."
         )

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.data.rows import label_columns
+from raypipe.data.columns import label_columns
 from raypipe.data.timegrid import TimeGrid
-from raypipe.job import DataSettings
+from raypipe.job_data import DataSettings
 
 # Stand-ins for the first and last step of a series that has none, with room to add lengths.
 AFTER_ALL, BEFORE_ALL = 1 << 62, -(1 << 62)
@@ -89,7 +89,7 @@ def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows
     return SeriesRows(
         keys=keys.take(order),
         series=np.argsort(order)[series],
-        step=grid.steps(rows["time"].to_numpy(), f"A time in the column {data.time!r}"),
+        step=grid.steps(rows["time"].to_numpy(), f"A time in the column {data.time_column!r}"),
         target=rows["target"].to_numpy(),
         weight=rows["weight"].to_numpy() if data.weight else None,
         reals={

@@ -18,7 +18,7 @@ from raypipe.data.panel import Layout, Panel, lay_out, require_dense
 from raypipe.data.scaling import scales_of, transformed_target
 from raypipe.data.series import AFTER_ALL, BEFORE_ALL, group_rows, keys_of, name_series
 from raypipe.data.timegrid import TimeGrid
-from raypipe.job import DataSettings
+from raypipe.job_data import DataSettings
 from raypipe.storage import Location
 
 TILE_STEPS = 1 << 18
@@ -127,7 +127,7 @@ def _tile_series(bucket: int, key_hash: int, buckets: Buckets, data: DataSetting
     for number, table in enumerate(
         in_tables((pa.Table.from_batches([each]) for each in own), rows_per_task(data) // 2)
     ):
-        steps = grid.steps(table["time"].to_numpy(), f"A time in the column {data.time!r}")
+        steps = grid.steps(table["time"].to_numpy(), f"A time in the column {data.time_column!r}")
         present, batch_of_row = np.unique(steps // TILE_STEPS, return_inverse=True)
         file = buckets.folder / f"tiles-{key_hash:016x}-{number}.arrow"
         write_batches(table, batch_of_row, len(present), file)

@@ -5,18 +5,19 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from raypipe.data.source import restore_type
+from raypipe.data.columns import restore_type
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
-from raypipe.job import Job, unclaimed
+from raypipe.job import Job
+from raypipe.job_data import unclaimed
 from raypipe.storage import Location
 
 SKIPPED = "_skipped.csv"  # parquet readers pass over names that begin with an underscore
-_OURS = re.compile(r"forecast-\d+\.parquet|_skipped\.csv|_(scratch|staging)-[0-9a-f]{32}")
+_OURS = re.compile(r"forecast-\d+(-\d+)?\.parquet|_skipped\.csv|_(scratch|staging)-[0-9a-f]{32}")
 
 
-def part_name(number: int) -> str:
-    return f"forecast-{number:05d}.parquet"
+def part_name(*numbers: int) -> str:
+    return f"forecast-{'-'.join(f'{number:05d}' for number in numbers)}.parquet"
 
 
 def quantile_name(quantile: float) -> str:
@@ -32,10 +33,11 @@ def forecast_table(
     columns = {
         name: restore_type(keys[f"label:{name}"].take(series), id_types.field(name).type) for name in job.data.group_ids
     }
-    columns[job.data.time] = grid.column(origins[series] + ahead, id_types.field(job.data.time).type)
-    by_quantile = dict(zip(job.model.quantiles, quantiles.reshape(count * horizon, -1).T, strict=True))
+    columns[job.data.time_column] = grid.column(origins[series] + ahead, id_types.field(job.data.time_column).type)
+    levels = job.model.forecast_quantiles()
+    by_quantile = dict(zip(levels or [0.5], quantiles.reshape(count * horizon, -1).T, strict=True))
     ours = {"horizon": ahead + 1, "prediction": by_quantile[0.5]}
-    ours |= {quantile_name(quantile): values for quantile, values in by_quantile.items()}
+    ours |= {quantile_name(quantile): by_quantile[quantile] for quantile in levels}
     return pa.table(columns | {unclaimed(name, id_types.names): values for name, values in ours.items()})
 
 

@@ -3,7 +3,6 @@
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,17 +10,16 @@ import pyarrow as pa
 import pyarrow.csv
 
 from raypipe.data.cache import write_parquet
-from raypipe.data.filters import Selection
 from raypipe.data.gather import Buckets, RunStage, in_pieces, scattered
 from raypipe.data.series import name_series
-from raypipe.data.source import Source, clock_of, inspect_source
 from raypipe.data.tiles import LongSeries, set_long_series_apart
-from raypipe.data.timegrid import TimeValue, parse_time
 from raypipe.errors import InputError
 from raypipe.forecast import output
+from raypipe.forecast.request import Outcome, Request
+from raypipe.forecast.table import predict_table
 from raypipe.forecast.windows import NO_KNOWN_INPUTS, ForecastWindows, forecast_windows
-from raypipe.job import DataSettings, Job, unclaimed
-from raypipe.models.saved import SavedModel, read_card
+from raypipe.job_data import unclaimed
+from raypipe.models.saved import SavedModel
 from raypipe.storage import Location
 from raypipe.terminal import Terminal
 
@@ -29,65 +27,10 @@ _STEPS_A_BATCH = 30_000  # windows times their length
 _EXAMPLES = 5
 
 
-@dataclass(frozen=True)
-class Request:
-    model: Location
-    job: Job
-    data: DataSettings
-    source: Source
-    origin: int | None
-    out: Location
-
-    @classmethod
-    def checked(cls, model: Location, out: Location, paths: list[str] | None, origin: TimeValue | None) -> "Request":
-        """All the checks that need no cluster."""
-        saved = SavedModel.load(model)
-        job, grid = saved.job, saved.card.grid
-        paths = paths or [Location.of(path).with_keys_of(model).uri for path in job.data.paths]
-        data = job.data.model_copy(update={"path": paths, "weight": None})
-        output.require_ours(out)
-        source = inspect_source(
-            data,
-            Selection.for_forecasts(data, None if origin is None else str(origin)),
-            ignored=[Location.of(job.storage), out],
-        )
-        time_type = source.id_types.field(data.time).type
-        if clock_of(time_type) != (grid.unit == "integer", grid.zone):
-            trained = "integers" if grid.unit == "integer" else f"dates in {grid.zone or 'no time zone'}"
-            raise InputError(f"The time column {data.time!r} is {time_type}, but training had {trained}. Convert it.")
-        step = None
-        if origin is not None:
-            step = int(grid.steps(parse_time(origin, grid.unit == "integer", grid.zone, "--origin"), "--origin")[0])
-        return cls(model, job, data, source, step, out)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    forecast: int
-    inside_training: int  # series whose origin lies in the period they were trained on
-    skipped: pa.Table  # keys and `reason`
-
-    @classmethod
-    def of_all(cls, parts: list["Outcome"]) -> "Outcome":
-        return cls(
-            sum(part.forecast for part in parts),
-            sum(part.inside_training for part in parts),
-            pa.concat_tables(part.skipped for part in parts),
-        )
-
-
 def _quantiles(saved: SavedModel, windows: ForecastWindows) -> np.ndarray:
-    import torch
-
-    from raypipe.models.tensors import as_tensors, forecast
-
-    job, ready = saved.job, windows.ready
-    device = "cuda" if job.scale.use_gpu and torch.cuda.is_available() else "cpu"
-    network = saved.network().to(device)
+    job, ready, predict = saved.job, windows.ready, saved.job.model.predictor(saved)
     size = max(1, _STEPS_A_BATCH // (job.window.max_encoder_length + job.window.max_prediction_length))
-    with torch.inference_mode():
-        batches = (as_tensors(windows.cut(ready[start : start + size]), device) for start in range(0, len(ready), size))
-        return np.concatenate([forecast(network, batch, job.data.transformation).cpu().numpy() for batch in batches])
+    return np.concatenate([predict(windows.cut(ready[start : start + size])) for start in range(0, len(ready), size)])
 
 
 def _forecast_part(
@@ -121,23 +64,28 @@ def _forecast_part(
     return Outcome.of_all(outcomes)
 
 
+def _forecast_series(request: Request, staging: Location, read_stage: RunStage, forecast_stage: RunStage) -> Outcome:
+    with scattered(request.source, request.out, read_stage) as buckets:
+        buckets, long_series = set_long_series_apart(buckets, request.data, request.grid, read_stage)
+        work = partial(_forecast_part, request=request, buckets=buckets, staging=staging)
+        tasks = list(enumerate([None] * buckets.count + long_series))
+        outcome = Outcome.of_all([part for part in forecast_stage("forecast", work, tasks) if part])
+    if not outcome.forecast:
+        raise _nothing_to_forecast(request, outcome.skipped, buckets)
+    return outcome
+
+
 def write_forecasts(request: Request, read_stage: RunStage, forecast_stage: RunStage) -> Outcome:
     """What `out` held before stays until the new forecasts are whole."""
     staging = request.out / f"_staging-{uuid.uuid4().hex}"
     try:
-        with scattered(request.source, request.data, request.out, read_stage) as buckets:
-            buckets, long_series = set_long_series_apart(
-                buckets, request.data, read_card(request.model).grid, read_stage
-            )
-            work = partial(_forecast_part, request=request, buckets=buckets, staging=staging)
-            tasks = list(enumerate([None] * buckets.count + long_series))
-            parts = [part for part in forecast_stage("forecast", work, tasks) if part]
-        outcome = Outcome.of_all(parts)
-        if not outcome.forecast:
-            raise _nothing_to_forecast(request, outcome.skipped, buckets)
+        if request.data.layout == "table":
+            outcome = predict_table(request, staging, forecast_stage)
+        else:
+            outcome = _forecast_series(request, staging, read_stage, forecast_stage)
         if len(outcome.skipped):
             sink = pa.BufferOutputStream()
-            pyarrow.csv.write_csv(skipped_series(outcome.skipped, request.data), sink)
+            pyarrow.csv.write_csv(skipped_series(outcome.skipped), sink)
             (staging / output.SKIPPED).write(sink.getvalue())
         output.replace_forecasts(staging, request.out)
         return outcome
@@ -145,8 +93,9 @@ def write_forecasts(request: Request, read_stage: RunStage, forecast_stage: RunS
         staging.remove()
 
 
-def skipped_series(skipped: pa.Table, data: DataSettings) -> pa.Table:
-    return skipped.drop_columns("hash").rename_columns([*data.group_ids, unclaimed("reason", data.group_ids)])
+def skipped_series(skipped: pa.Table) -> pa.Table:
+    ids = [name.removeprefix("label:") for name in skipped.column_names[1:-1]]
+    return skipped.drop_columns("hash").rename_columns([*ids, unclaimed("reason", ids)])
 
 
 def _reason_lines(skipped: pa.Table) -> Iterator[str]:
@@ -157,14 +106,13 @@ def _reason_lines(skipped: pa.Table) -> Iterator[str]:
 
 
 def _nothing_to_forecast(request: Request, skipped: pa.Table, buckets: Buckets) -> InputError:
-    card = read_card(request.model)
     lines = ["No series can be forecast:", *_reason_lines(skipped)]
     if NO_KNOWN_INPUTS in skipped["reason"].to_pylist():
         horizon = request.job.window.max_prediction_length
-        latest = card.grid.show(card.grid.steps_from(np.array([buckets.times.last]))[0] + 1 - horizon)
+        latest = request.grid.show(request.grid.steps_from(np.array([buckets.times.last]))[0] + 1 - horizon)
         lines.append(
             f"The model needs {', '.join(request.data.known_columns)} for the {horizon} steps it forecasts. Add "
-            f"rows with these columns and an empty {request.data.target!r}, or forecast from within the data "
+            f"rows with these columns and an empty {request.data.target_column!r}, or forecast from within the data "
             f"with --origin {latest} or earlier."
         )
     else:
@@ -173,10 +121,13 @@ def _nothing_to_forecast(request: Request, skipped: pa.Table, buckets: Buckets) 
 
 
 def say_outcome(outcome: Outcome, request: Request, terminal: Terminal) -> None:
-    if outcome.inside_training:
+    what, inside = "rows" if request.data.layout == "table" else "series", outcome.inside_training
+    if inside:
+        finding = f"The origin lies inside the training period of {inside:,} series"
+        if what == "rows":
+            finding = f"{inside:,} rows lie inside the training period"
         terminal.warn(
-            f"The origin lies inside the training period of {outcome.inside_training:,} series. The model has "
-            "seen what it forecasts there, so its errors will look smaller than they are."
+            f"{finding}. The model has seen what it forecasts there, so its errors will look smaller than they are."
         )
     if len(outcome.skipped):
         terminal.warn(
@@ -184,4 +135,4 @@ def say_outcome(outcome: Outcome, request: Request, terminal: Terminal) -> None:
         )
         for line in _reason_lines(outcome.skipped):
             terminal.say(line)
-    terminal.say(f"Forecasts for {outcome.forecast:,} series are in {request.out.shown()}.")
+    terminal.say(f"Forecasts for {outcome.forecast:,} {what} are in {request.out.shown()}.")

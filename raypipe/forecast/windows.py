@@ -11,7 +11,8 @@ from raypipe.data.packing import Arrays
 from raypipe.data.panel import Panel, lay_out, unbroken_runs
 from raypipe.data.scaling import as_trained, series_scales, transformed_target
 from raypipe.data.series import BEFORE_ALL, SeriesRows, group_rows
-from raypipe.job import DataSettings, Job
+from raypipe.job import Job
+from raypipe.job_data import DataSettings
 from raypipe.models.saved import SavedModel
 from raypipe.windows.cut import Cutter
 
@@ -37,7 +38,8 @@ class ForecastWindows:
         return np.flatnonzero(self.reasons == "")
 
     def cut(self, series: np.ndarray) -> Arrays:
-        return self.cutter.cut_at(self.block, series, self.origin_rows[series], self.earliest_rows[series])
+        batch = self.cutter.cut_at(self.block, series, self.origin_rows[series], self.earliest_rows[series])
+        return self.cutter.finish(batch | {"series": series, "origin": self.origins[series]}, training=False)
 
 
 def forecast_windows(
@@ -62,7 +64,8 @@ def forecast_windows(
     own_scales = series_scales(panel, level, origin_rows) if own_scales is None else own_scales
     scales, last_trained = as_trained(panel.keys, saved.series, own_scales)
     block = encode_panel(panel, Inputs.of(job.data), saved.encoders, level, scales)
-    return ForecastWindows(rows.keys, reasons, origins, last_trained, Cutter.of(job), block, origin_rows, earliest_rows)
+    cutter = job.model.cutter(job, {})
+    return ForecastWindows(rows.keys, reasons, origins, last_trained, cutter, block, origin_rows, earliest_rows)
 
 
 def _obstacles(rows: SeriesRows, job: Job, origins: np.ndarray) -> np.ndarray:

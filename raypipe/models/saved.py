@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -15,11 +16,10 @@ from raypipe.data.packing import Arrays
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError, require_format
 from raypipe.job import Job
-from raypipe.models import build_network
 from raypipe.storage import Location
 
 if TYPE_CHECKING:
-    from torch import nn
+    from raypipe.models.tensors import Model
 
 MODEL_VERSION = 1
 
@@ -27,7 +27,7 @@ MODEL_VERSION = 1
 class ModelCard(BaseModel):
     format_version: int = MODEL_VERSION
     job: dict[str, Any]
-    grid: TimeGrid
+    grid: TimeGrid  # for a table, it only tells the type of its times
     data_fingerprint: str
     data_description: str
     weights_step: int
@@ -40,14 +40,19 @@ class SavedModel:
     series: pa.Table  # as in the cache, but sorted by hash once it has been saved
     weights: Arrays
 
-    @property
+    @cached_property
     def job(self) -> Job:
         return Job(**self.card.job)
 
-    def network(self) -> "nn.Module":
+    @property
+    def features(self) -> list[str]:
+        """Of a table, in the order of the model's inputs."""
+        return list(self.encoders.scalers)[: -len(self.job.data.targets)]
+
+    def network(self) -> "Model":
         from raypipe.models.tensors import as_tensors
 
-        network = build_network(self.job, self.encoders)
+        network = self.job.model.network(self.job, self.encoders)
         network.load_state_dict(as_tensors(self.weights))
         return network.eval()
 
@@ -56,6 +61,12 @@ class SavedModel:
         write_parquet(self.series.sort_by("hash"), folder / "series.parquet", durable=True)
         (folder / "weights.safetensors").write(safetensors.numpy.save(self.weights), durable=True)
         (folder / "model.json").write(self.card.model_dump_json(indent=2).encode(), durable=True)
+
+    def export(self, run: Location) -> list[Location]:
+        files = [run / name for name in self.job.model.export_names()]
+        for file, content in zip(files, self.job.model.exports(self), strict=True):
+            file.write(content)
+        return files
 
     @classmethod
     def load(cls, folder: Location, hashes: tuple[int, int] | None = None) -> "SavedModel":

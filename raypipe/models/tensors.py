@@ -1,14 +1,48 @@
-"""What all kinds share in torch: batches and weights as tensors, forecasts in the user's units, the loss."""
+"""What all kinds share in torch: the `Model` class, batches and weights as tensors, and the quantile loss."""
 
 import warnings
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from raypipe.data.packing import Arrays
-from raypipe.job import Transformation
+from raypipe.job import Job
+from raypipe.job_data import Transformation
 
 Batch = dict[str, Tensor]
+
+
+class Model(nn.Module):
+    def totals(self, batch: Batch) -> Tensor:
+        """(Σ weight · loss, Σ weight) in float64, which add up across workers."""
+        raise NotImplementedError
+
+    def predict(self, batch: Batch) -> Tensor:
+        """In the user's units: [window, horizon, quantile] for series, and [row, target] for a table."""
+        raise NotImplementedError
+
+    def own_optimizer(self) -> torch.optim.Optimizer | None:
+        return None
+
+
+class QuantileModel(Model):
+    """Its `forward` gives the quantiles of the normalised target, [window, horizon, quantile]."""
+
+    quantiles: Tensor
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.transformation = job.data.transformation
+        quantiles = torch.tensor(job.model.forecast_quantiles(), dtype=torch.float64)
+        self.register_buffer("quantiles", quantiles, persistent=False)
+
+    def predict(self, batch: Batch) -> Tensor:
+        return in_users_units(self(batch), batch, self.transformation)
+
+    def totals(self, batch: Batch) -> Tensor:
+        return weighted_totals(quantile_loss(self.predict(batch), batch["target"], self.quantiles), batch["weight"])
 
 
 def as_tensors(arrays: Arrays, device: torch.device | str = "cpu") -> Batch:
@@ -23,18 +57,33 @@ def as_arrays(tensors: dict[str, Tensor]) -> Arrays:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
-def forecast(network: nn.Module, batch: Batch, transformation: Transformation) -> Tensor:
-    """[window, horizon, quantile] in the user's units, in float64 so that a large level hides no change."""
-    center, scale = batch["scale"][:, None, None, :].unbind(-1)
-    level = network(batch).double() * scale + center
+def predictor(model: Model, use_gpu: bool) -> Callable[[Arrays], np.ndarray]:
+    device = "cuda" if use_gpu and torch.cuda.is_available() else "cpu"
+    for part in (model, *model.children()):  # a LightningModule learns its device only from its own `to`
+        part.to(device)
+
+    @torch.inference_mode()
+    def predict(batch: Arrays) -> np.ndarray:
+        return model.predict(as_tensors(batch, device)).cpu().numpy()
+
+    return predict
+
+
+def in_users_units(normalised: Tensor, batch: Batch, transformation: Transformation = "none") -> Tensor:
+    """In float64, so that a large level hides no change. A series has one scale, and a row one for each target."""
+    scale = batch["scale"][:, None, None] if batch["scale"].ndim == 2 else batch["scale"]
+    level = normalised.double() * scale[..., 1] + scale[..., 0]
     if transformation == "softplus":
         return nn.functional.softplus(level)
     return torch.expm1(level) if transformation == "log1p" else level
 
 
-def weighted_quantile_loss(forecasts: Tensor, batch: Batch, quantiles: Tensor) -> Tensor:
-    """(Σ weight · loss, Σ weight), which add up across workers. A point's loss is pytorch-forecasting's."""
-    errors = batch["target"][..., None] - forecasts
-    losses = 2 * torch.maximum(quantiles * errors, (quantiles - 1) * errors).mean(dim=-1)
-    weight = batch["weight"].double()
+def quantile_loss(forecasts: Tensor, target: Tensor, quantiles: Tensor) -> Tensor:
+    """Of each point, as pytorch-forecasting defines it."""
+    errors = target[..., None] - forecasts
+    return 2 * torch.maximum(quantiles * errors, (quantiles - 1) * errors).mean(dim=-1)
+
+
+def weighted_totals(losses: Tensor, weight: Tensor) -> Tensor:
+    weight = weight.double()
     return torch.stack([(weight * losses).sum(), weight.sum()])

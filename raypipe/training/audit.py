@@ -7,33 +7,46 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from raypipe.data.cache import Cache, read_parquet, write_parquet
-from raypipe.data.packing import Arrays
-from raypipe.data.source import restore_type
-from raypipe.data.timegrid import TimeGrid
-from raypipe.job import DataSettings, unclaimed
+from raypipe.data.cache import Cache, Manifest, read_parquet, write_parquet
+from raypipe.data.columns import restore_type
+from raypipe.data.packing import Arrays, from_bytes, unpack
+from raypipe.job_data import DataSettings, unclaimed
 from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
+from raypipe.windows.rows import ROW_BITS
 
 _MOST_WINDOWS_HELD = 1_000_000
 
 
 class Audit:
     def __init__(
-        self, folder: Location, rank: int, data: DataSettings, cache: Cache, grid: TimeGrid, id_types: pa.Schema
+        self, folder: Location, rank: int, data: DataSettings, cache: Cache, manifest: Manifest, id_types: pa.Schema
     ) -> None:
         self.folder, self.rank, self.data = folder, rank, data
-        self.cache, self.grid, self.id_types = cache, grid, id_types
-        self._held: list[np.ndarray] = []  # [(epoch, step, series, origin), window]
+        self.cache, self.manifest, self.id_types = cache, manifest, id_types
+        self._held: list[np.ndarray] = []  # [(epoch, step, series or row, origin), window]
         self._windows_held = 0
 
     @cached_property
     def _keys(self) -> pa.Table:
         return read_parquet(self.cache.series_file)
 
+    def _ids(self, numbers: np.ndarray) -> pa.Table:
+        """As text. A table's are in the blocks, since each row may have its own."""
+        ids = self.data.group_ids
+        if self.data.layout != "table":
+            return self._keys.select([f"label:{name}" for name in ids]).rename_columns(ids).take(numbers)
+        order, found = np.argsort(numbers), []
+        blocks, rows = np.divmod(numbers[order], 1 << ROW_BITS)
+        for number in np.unique(blocks):
+            block = unpack(self.cache.block(self.manifest.blocks[number].name))
+            found.append(from_bytes(block["ids"].tobytes()).take(rows[blocks == number]))
+        return pa.concat_tables(found).take(np.argsort(order))
+
     def add(self, epoch: int, step: int, batch: Arrays) -> None:
-        columns = np.stack(np.broadcast_arrays(epoch, step, batch["series"], batch["origin"]))
-        self._held.append(columns[:, batch["series"] >= 0])
+        numbers = batch["row" if self.data.layout == "table" else "series"]
+        columns = np.stack(np.broadcast_arrays(epoch, step, numbers, batch["origin"]))
+        self._held.append(columns[:, numbers >= 0])
         self._windows_held += columns.shape[1]
         if self._windows_held >= _MOST_WINDOWS_HELD:
             self.flush()
@@ -48,9 +61,12 @@ class Audit:
         ids = self.data.group_ids
         ours = {"epoch": epoch, "step": step, "rank": np.full(len(step), self.rank)}
         columns = {unclaimed(name, ids): values for name, values in ours.items()}
-        for name in ids:
-            columns[name] = restore_type(self._keys[f"label:{name}"].take(series), self.id_types.field(name).type)
-        columns[unclaimed("origin", ids)] = self.grid.column(origin, self.id_types.field(self.data.time).type)
+        if ids:
+            labels = self._ids(series)
+            columns |= {name: restore_type(labels[name], self.id_types.field(name).type) for name in ids}
+        if self.data.time_column in self.id_types.names:
+            kind = self.id_types.field(self.data.time_column).type
+            columns[unclaimed("origin", ids)] = self.manifest.grid.column(origin, kind)
         file = self.folder / f"steps-{step[0]:010d}-{step[-1]:010d}-rank-{self.rank:04d}.parquet"
         write_parquet(pa.table(columns), file, durable=True)
 

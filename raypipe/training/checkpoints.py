@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from pydantic import BaseModel
 
 from raypipe.data.packing import Arrays
 from raypipe.errors import RaypipeError, require_format
+from raypipe.job import TrainSettings
+from raypipe.job_values import parse_duration
 from raypipe.storage import PARTIAL_PREFIX, Location
 from raypipe.training.progress import Progress
 from raypipe.windows.plan import PLAN_VERSION
@@ -69,6 +72,11 @@ def _checksum(arrays: Arrays) -> np.ndarray:
         digest.update(f"{name}{values.dtype}{values.shape}".encode())
         digest.update(values.tobytes())
     return np.frombuffer(digest.digest(), np.uint8)
+
+
+def is_due(train: TrainSettings, steps_done: int, saved_at: float) -> bool:
+    every = train.checkpoint_every
+    return steps_done % every == 0 if isinstance(every, int) else time.monotonic() - saved_at >= parse_duration(every)
 
 
 def checkpoint_files(folder: Location) -> list[Location]:

@@ -2,13 +2,14 @@
 
 import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import yaml
 
-from raypipe.command import Command, command, require_writable
+from raypipe.command import Command, Needs, command, require_writable
 from raypipe.data import budget
 from raypipe.data.cache import Cache, Manifest, read_parquet
 from raypipe.data.prepare import check_source
@@ -18,6 +19,7 @@ from raypipe.job import Job
 from raypipe.job_values import parse_duration
 from raypipe.lease import Taken, leased
 from raypipe.models.saved import ModelCard, SavedModel, has_model, read_card
+from raypipe.preparing import prepared
 from raypipe.run_folder import LOG, RunFolder
 from raypipe.storage import Location, without_secrets
 from raypipe.terminal import Terminal, format_bytes
@@ -33,9 +35,12 @@ from raypipe.windows.agenda import Agenda
 def trained(job: Job, address: str | None) -> Iterator[tuple[Command, Manifest]]:
     """Train the job. The cluster stays up for the body, which can go on to use the model."""
     source, folder = check_source(job), RunFolder.of(job)
+    job.model.require_usable(job)
+    if job.scale.use_gpu is True and not job.model.can_use_gpu():
+        raise InputError("On a GPU, xgboost needs cupy and its CUDA build. Install them, or set scale.use_gpu: false.")
     require_writable(folder.root, "storage")
     with _sole_trainer(folder.root), command(job, address, folder.root) as context:
-        context.needs(source, Location.of(job.storage), "storage", workers=True)
+        context.needs = Needs(source, Location.of(job.storage), "storage", workers=True)
         yield context, _Training(job, source, folder, context).run()
 
 
@@ -61,6 +66,18 @@ def next_command(job: Job, manifest: Manifest) -> str:
     return shlex.join(words)
 
 
+def _trainer_and_worker(job: Job) -> tuple[Callable[..., Any], Callable[..., None]]:
+    if job.model.framework == "xgboost":
+        from raypipe.cluster import ray_xgboost
+        from raypipe.training import boosting
+
+        return ray_xgboost.Trainer, boosting.train
+    from raypipe.cluster import ray_torch
+    from raypipe.training import worker
+
+    return ray_torch.Trainer, worker.train
+
+
 class _Training:
     def __init__(self, job: Job, source: Source, folder: RunFolder, context: Command) -> None:
         self.job, self.source, self.folder, self.context = job, source, folder, context
@@ -74,7 +91,7 @@ class _Training:
         card = read_card(folder.model) if has_model(folder.model) else None
         if earlier := (checkpoint.state if checkpoint else card):
             require_same_settings(earlier.job, job, folder.root)
-        manifest = self.context.prepared(self.source)
+        manifest = prepared(self.context, self.source)
         if earlier:
             require_same_data(earlier.data_fingerprint, earlier.data_description, manifest, folder.root)
         agenda = Agenda.of(job, manifest)
@@ -87,9 +104,8 @@ class _Training:
             self.terminal.say(f"Nothing to do: the run {why} to train on.")
         else:
             self._train_and_record(manifest, agenda, checkpoint)
-        self.terminal.say(
-            f"The model is in {folder.model.shown()}, and for pytorch-forecasting in {folder.export.shown()}."
-        )
+        exports = " and ".join((folder.root / name).shown() for name in job.model.export_names())
+        self.terminal.say(f"The model is in {folder.model.shown()}{f', and exported to {exports}' * bool(exports)}.")
         return manifest
 
     def _nothing_to_do(self, card: ModelCard, checkpoint: Checkpoint | None, agenda: Agenda) -> bool:
@@ -106,7 +122,8 @@ class _Training:
         summary.data, summary.windows_per_epoch = manifest.report, agenda.plan.windows_per_epoch
         summary.cache = self.cache.folder.name
         summary.best_val_loss = checkpoint.state.progress.best_val_loss if checkpoint else None
-        records = Records(folder, self.context.spool, summary, agenda.plan)
+        with_r2 = job.data.layout == "table" and job.model.framework == "torch"
+        records = Records(folder, self.context.spool, summary, agenda.plan, with_r2)
         records.write()
         try:
             if not (checkpoint and checkpoint.state.progress.is_finished(job, agenda)):
@@ -120,6 +137,7 @@ class _Training:
             self._conclude_unfinished(records, "failed", str(error))
             raise
         summary.stopped_early = progress.step < agenda.last_step
+        summary.val_r2 = progress.best_r2 if job.validation.keep == "best" else progress.r2
         records.conclude("finished", progress)
         self._say_outcome(progress)
 
@@ -133,7 +151,9 @@ class _Training:
     def _run_workers(self, manifest: Manifest, agenda: Agenda, records: Records) -> None:
         cluster = self.context.cluster
         sizing = cluster.sizing(self.job)
-        memory = budget.training_bytes(self.job, sizing.most, sizing.use_gpu)
+        memory = budget.training_bytes(
+            self.job, self.source.data, agenda.plan.windows_per_epoch, sizing.most, sizing.use_gpu
+        )
         # Imported only now: a refused or finished job should not wait for Ray and torch to load.
         import ray
 
@@ -146,13 +166,13 @@ class _Training:
             stack.callback(ray.kill, board)
             traffic_before, room = store_traffic(), cluster.room_for_blocks()
             self.terminal.say(f"Training takes about {format_bytes(memory)} of memory, besides the object store.")
-            self.terminal.say(room.describe(manifest.size))
-            blocks = hold_blocks(self.cache, manifest, room.total)
+            if revisits := self.job.model.framework == "torch":  # xgboost reads the blocks into pages of its own
+                self.terminal.say(room.describe(manifest.size))
+            blocks = hold_blocks(self.cache, manifest, room.total if revisits else 0)
 
-            from raypipe.cluster.ray_train import BackgroundTrainer
+            from raypipe.training.assignment import Assignment, work
             from raypipe.training.fleet import Fleet
             from raypipe.training.supervisor import Supervisor
-            from raypipe.training.worker import Assignment, work
 
             fresh = CheckpointState(
                 job=stored_settings(self.job),
@@ -174,8 +194,9 @@ class _Training:
             )
             scratch = self.folder.root / f"_{self.job.name}-{uuid.uuid4().hex[:8]}"  # names the run in Ray
             stack.callback(scratch.remove)
-            trainer = BackgroundTrainer(
-                partial(work, assignment), partial(report_loss, board), sizing, scratch, cluster.is_private
+            make_trainer, train = _trainer_and_worker(self.job)
+            trainer = make_trainer(
+                partial(work, train, assignment), partial(report_loss, board), sizing, scratch, cluster.is_private
             )
             fleet = Fleet(sizing, cluster.can_grow, parse_duration(self.job.scale.max_wait))
             try:
@@ -189,14 +210,12 @@ class _Training:
                 self.summary.restored_bytes += max(traffic.restored - traffic_before.restored, 0)
 
     def _save_model(self, manifest: Manifest) -> Progress:
-        from raypipe.models.tft.export import checkpoint_bytes
-
         checkpoint = newest_checkpoint(self.folder.checkpoints, self.terminal.warn)
         if checkpoint is None or not checkpoint.state.progress.is_finished(self.job, Agenda.of(self.job, manifest)):
             raise RaypipeError("The last checkpoint has gone missing. Run the same command to make it again.")
         progress = checkpoint.state.progress
         publish_audit(self.folder, progress.step)
-        keep_best = self.job.validation.keep == "best" and bool(checkpoint.best_weights)
+        keep_best = self.job.validation.keep == "best" and progress.best_step > 0
         card = ModelCard(
             job=stored_settings(self.job),
             grid=manifest.grid,
@@ -204,10 +223,10 @@ class _Training:
             data_description=describe_data(manifest),
             weights_step=progress.best_step if keep_best else progress.step,
         )
-        weights = checkpoint.best_weights if keep_best else checkpoint.weights
+        weights = (keep_best and checkpoint.best_weights) or checkpoint.weights
         saved = SavedModel(card, self.cache.encoders(), read_parquet(self.cache.series_file), weights)
         saved.save(self.folder.model)
-        self.folder.export.write(checkpoint_bytes(saved))
+        saved.export(self.folder.root)
         return progress
 
     def _say_outcome(self, progress: Progress) -> None:
@@ -221,3 +240,5 @@ class _Training:
                 f"The best validation loss was {progress.best_val_loss:.4g}, at step {progress.best_step:,}. "
                 f"The model has {kept} weights."
             )
+        if scores := ", ".join(f"{target} {r2:.4f}" for target, r2 in self.summary.val_r2.items()):
+            self.terminal.say(f"Its weighted R² on the held-out rows: {scores}.")

@@ -31,6 +31,7 @@ class Stepped:
     windows: int = 0
     seconds: float = 0.0
     waited_seconds: float = 0.0
+    val_r2: float | None = None  # the mean over a table's targets
 
 
 @dataclass(frozen=True)

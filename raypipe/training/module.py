@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import lightning
+import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
 from raypipe.data.packing import Arrays
 from raypipe.errors import RaypipeError
 from raypipe.job import Job
-from raypipe.models.tensors import Batch, as_tensors, forecast, weighted_quantile_loss
+from raypipe.models.tensors import Model, as_tensors
+from raypipe.training.r2 import r2_by_target, r2_sums
 
 
 @dataclass(frozen=True)
@@ -24,20 +27,19 @@ class Wishes:
 
 
 class Forecaster(lightning.LightningModule):
-    quantiles: Tensor
-
-    def __init__(self, network: nn.Module, job: Job) -> None:
+    def __init__(self, network: Model, job: Job) -> None:
         super().__init__()
         self.network, self.job = network, job
-        self.register_buffer("quantiles", torch.tensor(job.model.quantiles, dtype=torch.float64), persistent=False)
         self.own_wishes: Callable[[], Wishes] = Wishes
         self.wishes = Wishes()
         self.last_loss = 0.0
         self._own_totals = torch.zeros(2)
-        self._nominal_weight = job.train.batch_size * job.window.max_prediction_length
+        self._nominal_weight = 1
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         train = self.job.train
+        if own := self.network.own_optimizer():
+            return own
         if train.optimizer == "sgd":
             return torch.optim.SGD(
                 self.parameters(), train.learning_rate, momentum=0.9, weight_decay=train.weight_decay
@@ -46,22 +48,41 @@ class Forecaster(lightning.LightningModule):
         fused = train.precision == "32-true"  # Lightning cannot clip for a fused optimizer in mixed precision
         return kind(self.parameters(), train.learning_rate, weight_decay=train.weight_decay, fused=fused)
 
-    def transfer_batch_to_device(self, batch: Arrays, device: torch.device, dataloader_idx: int) -> Batch:
-        return as_tensors(batch, device)
+    def transfer_batch_to_device(self, batch: Arrays, device: torch.device, dataloader_idx: int) -> Arrays:
+        """It goes there a piece at a time."""
+        return batch
 
-    def _totals(self, batch: Batch) -> Tensor:
-        forecasts = forecast(self.network, batch, self.job.data.transformation)
-        return weighted_quantile_loss(forecasts, batch, self.quantiles)
+    def optimizer_zero_grad(self, *_: Any, **__: Any) -> None:
+        """Lightning would do so after `training_step`, which has already accumulated some gradients."""
+
+    def _pieces(self, batch: Arrays) -> list[Arrays]:
+        size = -(-len(batch["weight"]) // self.job.train.accumulate_grad_batches)
+        starts = range(0, len(batch["weight"]), size)
+        return [{name: values[start : start + size] for name, values in batch.items()} for start in starts]
 
     def _summed_over_ranks(self, totals: Tensor, *flags: bool) -> list[float]:
         values = torch.cat([totals, totals.new_tensor(flags)])
         dist.all_reduce(values)
         return values.tolist()
 
-    def training_step(self, batch: Batch) -> Tensor:
-        """The global weight is not known yet. The nominal one keeps gradients in the range of float16."""
-        totals = self._totals(batch)
-        self._own_totals = totals.detach()
+    def training_step(self, batch: Arrays) -> Tensor:
+        """The global weight is not known yet. The nominal one keeps gradients in the range of float16.
+
+        DDP reduces only in the backward pass that follows its forward, so earlier pieces add up locally.
+        """
+        self.zero_grad()
+        self._nominal_weight = self.job.train.batch_size * batch["weight"][0].size
+        self._own_totals = torch.zeros(2, dtype=torch.float64, device=self.device)
+        *earlier, last = self._pieces(batch)
+        for piece in earlier:
+            loss = self._loss(piece)
+            with torch.autocast(self.device.type, enabled=False):
+                self.trainer.precision_plugin.pre_backward(loss, self).backward()
+        return self._loss(last)
+
+    def _loss(self, piece: Arrays) -> Tensor:
+        totals = self.network.totals(as_tensors(piece, self.device))
+        self._own_totals += totals.detach()
         return (totals[0] / self._nominal_weight).float()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -73,18 +94,27 @@ class Forecaster(lightning.LightningModule):
         factor = dist.get_world_size() * self._nominal_weight / weight if weight else 0.0
         torch._foreach_mul_([each.grad for each in self.parameters() if each.grad is not None], factor)
 
-    def validation_loss(self, batches: Iterable[Arrays]) -> tuple[float | None, bool]:
-        """The loss over all ranks' batches, and whether a rank broke off because it was asked to stop."""
+    def validate(self, batches: Iterable[Arrays]) -> tuple[float | None, dict[str, float], bool]:
+        """Over all ranks' batches: the loss, a table's R², and whether a rank broke off since it was asked to stop."""
         totals, stop = torch.zeros(2, dtype=torch.float64, device=self.device), False
+        targets = self.job.data.targets if self.job.data.layout == "table" else []
+        sums = np.zeros((4, len(targets)))
+        modes = [(module, module.training) for module in self.modules()]  # the user may have frozen some
         self.eval()
         with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
-            for batch in batches:
+            for piece in (piece for batch in batches for piece in self._pieces(batch)):
                 if stop := self.own_wishes().stop:
                     break
-                totals += self._totals(as_tensors(batch, self.device))
-        self.train()
-        loss, weight, stopped = self._summed_over_ranks(totals, stop)
-        return _mean_loss(loss, weight, "validation"), stopped > 0
+                totals += self.network.totals(tensors := as_tensors(piece, self.device))
+                if targets:
+                    sums += r2_sums(self.network.predict(tensors).cpu().numpy(), piece)
+        for module, mode in modes:
+            module.training = mode
+        loss, weight, *summed, stopped = self._summed_over_ranks(
+            torch.cat([totals, totals.new_tensor(sums.ravel())]), stop
+        )
+        r2 = r2_by_target(np.reshape(summed, sums.shape), targets)
+        return _mean_loss(loss, weight, "validation"), r2, stopped > 0
 
 
 def _mean_loss(loss: float, weight: float, split: str) -> float | None:

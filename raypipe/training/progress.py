@@ -15,14 +15,17 @@ class Progress(BaseModel):
     best_val_loss: float | None = None
     validations_since_best: int = 0
     learning_rate_cuts: int = 0
+    r2: dict[str, float] = {}  # of a table's targets, at the last validation and at the best
+    best_r2: dict[str, float] = {}
 
-    def note_validation(self, loss: float | None, train: TrainSettings) -> bool:
+    def note_validation(self, loss: float | None, train: TrainSettings, r2: dict[str, float] | None = None) -> bool:
         """Returns whether it is the best so far. A loss of None, where all weights are 0, decides nothing."""
-        self.validated_step = self.step
+        self.validated_step, self.r2 = self.step, r2 or {}
         if loss is None:
             return False
         if self.best_val_loss is None or loss < self.best_val_loss:
             self.best_val_loss, self.best_step, self.validations_since_best = loss, self.step, 0
+            self.best_r2 = self.r2
             return True
         self.validations_since_best += 1
         if train.schedule == "plateau" and self.validations_since_best % train.plateau_patience == 0:

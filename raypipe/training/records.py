@@ -40,6 +40,7 @@ class Summary(BaseModel):
     data_wait_fraction: float = 0.0
     best_val_loss: float | None = None
     best_step: int | None = None
+    val_r2: dict[str, float] = {}
     stopped_early: bool = False
     workers_by_start: list[int] = []
     steps_redone: int = 0
@@ -65,9 +66,10 @@ class Summary(BaseModel):
 class Records:
     """A full disk stops no record from being kept in memory: it is the checkpoint that reports it."""
 
-    def __init__(self, folder: RunFolder, spool: Spool, summary: Summary, plan: Plan) -> None:
+    def __init__(self, folder: RunFolder, spool: Spool, summary: Summary, plan: Plan, with_r2: bool) -> None:
         self.folder, self.spool, self.summary, self.plan = folder, spool, summary, plan
         self._metrics = spool.local / METRICS
+        self._columns = (*_COLUMNS, "val_r2") if with_r2 else _COLUMNS
         self._board: TensorBoardLog | None = None
         self._rows: list[dict[str, object]] = []
         self._windows, self._seconds, self._waited = 0, 0.0, 0.0
@@ -102,7 +104,7 @@ class Records:
             summary.best_val_loss, summary.best_step = event.val_loss, event.step
         starts = summary.workers_by_start
         self._rows.append(vars(event) | {"time": round(event.time, 3), "workers": starts[-1], "start": len(starts)})
-        for name in ("train_loss", "val_loss", "learning_rate"):
+        for name in ("train_loss", "val_loss", "val_r2", "learning_rate"):
             if self._board and (value := getattr(event, name)) is not None:
                 with suppress(OSError):
                     self._board.add(name, value, event.step, event.time)
@@ -156,7 +158,7 @@ class Records:
         if not self._rows and self._metrics.exists():
             return
         with self._metrics.open("a", newline="") as file:
-            writer = csv.DictWriter(file, _COLUMNS, extrasaction="ignore", lineterminator="\n")
+            writer = csv.DictWriter(file, self._columns, extrasaction="ignore", lineterminator="\n")
             if not file.tell():
                 writer.writeheader()
             writer.writerows(self._rows)
@@ -167,7 +169,11 @@ class Records:
         with self._metrics.open("r+b") as file:
             kept = len(file.readline())
             for line in file:
-                if not line.endswith(b"\n") or line.count(b",") != len(_COLUMNS) - 1 or int(line.split(b",")[1]) > step:
+                if (
+                    not line.endswith(b"\n")
+                    or line.count(b",") != len(self._columns) - 1
+                    or int(line.split(b",")[1]) > step
+                ):
                     break
                 kept += len(line)
             file.truncate(kept)

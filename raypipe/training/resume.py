@@ -16,6 +16,7 @@ _FREE = (
     "train.max_epochs",
     "train.max_steps",
     "train.checkpoint_every",
+    "train.accumulate_grad_batches",
     "validation.every",
     "validation.patience",
     "validation.keep",
@@ -31,8 +32,7 @@ def stored_settings(job: Job) -> dict[str, Any]:
 
 
 def describe_data(manifest: Manifest) -> str:
-    report = manifest.report
-    return f"{report.rows:,} rows in {report.series:,} series, fingerprint {manifest.fingerprint}"
+    return f"{manifest.report.size}, fingerprint {manifest.fingerprint}"
 
 
 def _flattened(job: Job) -> dict[str, Any]:
@@ -56,10 +56,12 @@ def _refusal(run: Location, what: str, changes: list[str]) -> InputError:
 
 def require_same_settings(stored: dict[str, Any], job: Job, run: Location) -> None:
     before = _flattened(Job(**stored))  # keys added since then take their defaults
+    now = _flattened(job)
+    keys = ["model.kind"] if before["model.kind"] != now["model.kind"] else now | before
     changes = [
-        f"{key}: was {before[key]!r}, is now {value!r}"
-        for key, value in _flattened(job).items()
-        if value != before[key] and not key.startswith(_FREE)
+        f"{key}: was {before.get(key)!r}, is now {now.get(key)!r}"
+        for key in keys
+        if now.get(key) != before.get(key) and not key.startswith(_FREE)
     ]
     if changes:
         raise _refusal(run, "other settings", changes)

@@ -14,12 +14,11 @@ import torch.distributed as dist
 
 from raypipe.data.hashing import derive_seed
 from raypipe.data.packing import Arrays
-from raypipe.job_values import parse_duration
 from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.run_folder import RunFolder
 from raypipe.training.audit import Audit, publish_audit
 from raypipe.training.board import Link
-from raypipe.training.checkpoints import Checkpoint, cannot_save, save_checkpoint
+from raypipe.training.checkpoints import Checkpoint, cannot_save, is_due, save_checkpoint
 from raypipe.training.events import Stepped, Validating
 from raypipe.training.module import Forecaster, Wishes, diverged
 from raypipe.windows.stream import Feed
@@ -36,6 +35,7 @@ class Steps(lightning.Callback):
         self.progress = start.state.progress.model_copy()
         self.best_weights = start.best_weights
         self._batch: Arrays = {}
+        self._rate_factors: list[float] = []
         self._saved_at = time.monotonic()
         self._step_began = self._waited_before = 0.0
         module.own_wishes = self._wishes
@@ -61,18 +61,16 @@ class Steps(lightning.Callback):
         return self.progress.is_finished(self.job, self.agenda)
 
     def _wishes(self) -> Wishes:
-        every = self.job.train.checkpoint_every
-        if isinstance(every, int):
-            due = (self.progress.step + 1) % every == 0
-        else:
-            due = self.agenda.rank == 0 and time.monotonic() - self._saved_at >= parse_duration(every)
+        due = self.agenda.rank == 0 and is_due(self.job.train, self.progress.step + 1, self._saved_at)
         return Wishes(due, self.link.told_to_leave)
 
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        groups, rate = trainer.optimizers[0].param_groups, self.job.train.learning_rate
+        self._rate_factors = [group["lr"] / rate for group in groups]  # a user's optimizer has rates of its own
         self._restore_optimizer(trainer)
         if self.progress.owes_validation(self.agenda):
-            loss, stop = self._validate()
-            self.link.tell(replace(self._step_report(), val_loss=loss))
+            report, stop = self._validated(self._step_report())
+            self.link.tell(report)
             self._conclude(checkpoint=True, stop=stop)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
@@ -80,8 +78,8 @@ class Steps(lightning.Callback):
         torch.default_generator.manual_seed(seed)
         if self.module.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        for group in trainer.optimizers[0].param_groups:
-            group["lr"] = self.progress.learning_rate(self.job.train, self.agenda.last_step)
+        for group, factor in zip(trainer.optimizers[0].param_groups, self._rate_factors, strict=True):
+            group["lr"] = factor * self.progress.learning_rate(self.job.train, self.agenda.last_step)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         self.progress.step += 1
@@ -98,8 +96,7 @@ class Steps(lightning.Callback):
         wishes = self.module.wishes
         stop = wishes.stop
         if self.progress.owes_validation(self.agenda) and not stop:
-            loss, stop = self._validate()
-            report = replace(report, val_loss=loss)
+            report, stop = self._validated(report)
         self.link.tell(report)
         self._conclude(wishes.checkpoint, stop)
 
@@ -107,14 +104,14 @@ class Steps(lightning.Callback):
         step = self.progress.step
         return Stepped(time.time(), step, epoch=(step - 1) // self.agenda.plan.steps_per_epoch)
 
-    def _validate(self) -> tuple[float | None, bool]:
+    def _validated(self, report: Stepped) -> tuple[Stepped, bool]:
         self.link.tell(Validating())
-        loss, broken_off = self.module.validation_loss(self.feed.validation_batches())
+        loss, r2, broken_off = self.module.validate(self.feed.validation_batches())
         if broken_off:
-            return None, True
-        if self.progress.note_validation(loss, self.job.train) and self.agenda.rank == 0:
+            return report, True
+        if self.progress.note_validation(loss, self.job.train, r2) and self.agenda.rank == 0:
             self.best_weights = as_arrays(self.module.network.state_dict())
-        return loss, False
+        return replace(report, val_loss=loss, val_r2=sum(r2.values()) / len(r2) if r2 else None), False
 
     def _conclude(self, checkpoint: bool, stop: bool) -> None:
         self.module.trainer.should_stop = stop or self.finished
@@ -135,9 +132,10 @@ class Steps(lightning.Callback):
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise diverged("Some weights are not finite")
         optimizer = {
-            f"{number}/{name}": value
+            f"{number}/{name}": torch.as_tensor(value)
             for number, values in trainer.optimizers[0].state_dict()["state"].items()
             for name, value in values.items()
+            if value is not None
         }
         changes = {"progress": self.progress, "precision": trainer.precision_plugin.state_dict()}
         state = self.start.state.model_copy(update=changes)

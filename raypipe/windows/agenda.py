@@ -37,13 +37,13 @@ class Agenda:
 
     @classmethod
     def of(cls, job: Job, manifest: Manifest, rank: int = 0, ranks: int = 1) -> "Agenda":
-        train = job.train
-        plan = Plan(manifest.window_counts("training"), train.batch_size, train.seed)
+        train, counts = job.train, manifest.window_counts("training")
+        batch = train.batch_size if job.model.framework == "torch" else int(counts.sum())  # a boosting round
+        plan = Plan(counts, batch, train.seed, blocks_are_samples=job.data.layout == "table")
+        cutter = job.model.cutter(job, manifest.table_scalers)
         limits = [train.max_steps, (train.max_epochs or 0) * plan.steps_per_epoch]
         last_step = min(limit for limit in limits if limit)
-        return cls(
-            plan, Cutter.of(job), manifest.window_counts("validation"), job.validation.every, last_step, rank, ranks
-        )
+        return cls(plan, cutter, manifest.window_counts("validation"), job.validation.every, last_step, rank, ranks)
 
     def next_validation(self, steps_done: int) -> int:
         """The next number of steps, above `steps_done`, after which the model is validated or training ends."""
@@ -103,11 +103,11 @@ class Agenda:
         spare = self.plan.batch(task.start)
         windows = Windows(np.append(windows.block, spare.block[0]), np.append(windows.number, spare.number[0]))
         arrays = self.cutter.cut(windows, task.split, get_block)
-        arrays["weight"][-1], arrays["series"][-1] = 0, -1
+        arrays["weight"][-1], arrays["row" if "row" in arrays else "series"][-1] = 0, -1
         return arrays
 
     def batches(self, task: Task, arrays: Arrays) -> Iterator[Arrays]:
-        """Views of what `cut` gave, a batch at a time. A stand-in has the series -1."""
+        """Views of what `cut` gave, a batch at a time. A stand-in has the series or row -1."""
         start = 0
         for size in self.batch_sizes(task):
             rows = slice(start, start + size) if size else slice(-1, None)

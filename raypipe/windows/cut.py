@@ -2,7 +2,7 @@
 
 `past_*` are [window, max_encoder_length, ..], start at the oldest step and end in zeros after
 `past_length`. `future_*` are [window, horizon, ..] and hold the known inputs only. `past_target` is
-normalised by `scale` (centre, scale); `target` is in the user's units, with its `weight` in the loss.
+normalised by `scale` (centre, scale), as is `scaled_target`; `target` is in the user's units, with its `weight`.
 """
 
 from collections.abc import Callable
@@ -14,55 +14,72 @@ from raypipe.data.inputs import Inputs
 from raypipe.data.packing import Arrays
 from raypipe.data.scaling import window_scales
 from raypipe.data.split import Split
-from raypipe.job import Job, Normalization
+from raypipe.job import Job
+from raypipe.job_data import Normalization
 from raypipe.windows.plan import Windows, locate
 
 
-@dataclass(frozen=True)
 class Cutter:
-    history: int
-    horizon: int
-    stride: int
-    normalize: Normalization
-    known_categoricals: int
-    known_reals: int
-    window_bytes: int
+    @property
+    def window_bytes(self) -> int:
+        raise NotImplementedError
 
-    @classmethod
-    def of(cls, job: Job) -> "Cutter":
-        inputs, window = Inputs.of(job.data), job.window
-        step_bytes = 12 + 4 * len(inputs.varying_categoricals + inputs.varying_reals)
-        static_bytes = 40 + 4 * len(inputs.static_categoricals + inputs.static_reals)
-        return cls(
-            history=window.max_encoder_length,
-            horizon=window.max_prediction_length,
-            stride=window.stride,
-            normalize=job.data.normalize,
-            known_categoricals=len(inputs.known_categoricals),
-            known_reals=len(inputs.known_reals),
-            window_bytes=static_bytes + step_bytes * (window.max_encoder_length + window.max_prediction_length),
-        )
+    def from_block(self, block: Arrays, block_number: int, split: Split, numbers: np.ndarray) -> Arrays:
+        raise NotImplementedError
+
+    def cut_at(self, block: Arrays, segments: np.ndarray, origins: np.ndarray, earliest: np.ndarray) -> Arrays:
+        """Of series: the windows whose origins are these rows, with history back to the rows `earliest`."""
+        raise NotImplementedError
+
+    def finish(self, batch: Arrays, training: bool) -> Arrays:
+        """What is done once the windows of all blocks are together. It may change the arrays."""
+        return batch
 
     def cut(self, windows: Windows, split: Split, get_block: Callable[[int], Arrays]) -> Arrays:
         """The windows in the order given. One block is held at a time."""
         batch: Arrays = {}
-        for block_number in np.unique(windows.block):
-            here = np.flatnonzero(windows.block == block_number)
-            block = get_block(int(block_number))
-            segments, nth = locate(block[f"{split}_count"], windows.number[here])
-            origins = block[f"{split}_first"][segments] + nth * self.stride
-            for name, values in self.cut_at(block, segments, origins).items():
+        for number in np.unique(windows.block).tolist():
+            here = np.flatnonzero(windows.block == number)
+            for name, values in self.from_block(get_block(number), number, split, windows.number[here]).items():
                 if name not in batch:
                     batch[name] = np.empty((len(windows.block), *values.shape[1:]), values.dtype)
                 batch[name][here] = values
-        return batch
+        return self.finish(batch, training=split == "training")
 
-    def cut_at(
-        self, block: Arrays, segments: np.ndarray, origins: np.ndarray, earliest: np.ndarray | None = None
-    ) -> Arrays:
-        """The windows whose origins are these rows. History goes back to `earliest` or the segment's start."""
-        offsets = block["offset"][segments]
-        lengths = np.minimum(origins - (offsets if earliest is None else earliest), self.history)
+
+@dataclass(frozen=True)
+class WindowCutter(Cutter):
+    history: int
+    horizon: int
+    stride: int
+
+    def from_block(self, block: Arrays, block_number: int, split: Split, numbers: np.ndarray) -> Arrays:
+        segments, nth = locate(block[f"{split}_count"], numbers)
+        origins, offsets = block[f"{split}_first"][segments] + nth * self.stride, block["offset"][segments]
+        ids = {"series": block["series"][segments], "origin": block["first_step"][segments] + origins - offsets}
+        return self.cut_at(block, segments, origins, offsets) | ids
+
+
+@dataclass(frozen=True)
+class SeriesCutter(WindowCutter):
+    normalize: Normalization
+    inputs: Inputs
+
+    @classmethod
+    def of(cls, job: Job) -> "SeriesCutter":
+        window, data = job.window, job.data
+        return cls(
+            window.max_encoder_length, window.max_prediction_length, window.stride, data.normalize, Inputs.of(data)
+        )
+
+    @property
+    def window_bytes(self) -> int:
+        step_bytes = 12 + 4 * len(self.inputs.varying_categoricals + self.inputs.varying_reals)
+        static_bytes = 40 + 4 * len(self.inputs.static_categoricals + self.inputs.static_reals)
+        return static_bytes + step_bytes * (self.history + self.horizon)
+
+    def cut_at(self, block: Arrays, segments: np.ndarray, origins: np.ndarray, earliest: np.ndarray) -> Arrays:
+        lengths = np.minimum(origins - earliest, self.history)
         in_history = np.arange(self.history) < lengths[:, None]
         past = np.minimum((origins - lengths)[:, None] + np.arange(self.history), origins[:, None] - 1)
         future = origins[:, None] + np.arange(self.horizon)
@@ -84,13 +101,12 @@ class Cutter:
                 values[~in_history] = 0
         return batch | {
             "past_length": lengths,
-            "future_cat": block["cat"].take(future, axis=0)[..., : self.known_categoricals],
-            "future_real": block["real"].take(future, axis=0)[..., : self.known_reals],
+            "future_cat": block["cat"].take(future, axis=0)[..., : len(self.inputs.known_categoricals)],
+            "future_real": block["real"].take(future, axis=0)[..., : len(self.inputs.known_reals)],
             "static_cat": block["static_cat"][segments],
             "static_real": block["static_real"][segments],
             "scale": scale,
             "target": block["target"][future],
+            "scaled_target": ((block["level"][future] - scale[:, :1]) / scale[:, 1:]).astype(np.float32),
             "weight": block["weight"][future],
-            "series": block["series"][segments],
-            "origin": block["first_step"][segments] + origins - offsets,
         }

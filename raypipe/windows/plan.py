@@ -46,6 +46,7 @@ class Plan:
     counts: np.ndarray  # the training windows of each block
     batch_size: int
     seed: int
+    blocks_are_samples: bool = False  # as a table's are, which one pass and few lanes mix enough
 
     @cached_property
     def windows_per_epoch(self) -> int:
@@ -57,12 +58,12 @@ class Plan:
 
     @property
     def lanes(self) -> int:
-        return min(max(self.batch_size // 8, 16), 64)
+        return 16 if self.blocks_are_samples else min(max(self.batch_size // 8, 16), 64)
 
     @cached_property
     def passes(self) -> int:
         typical_block = self.windows_per_epoch // int(np.count_nonzero(self.counts))
-        return min(max(typical_block // _FEWEST_WINDOWS_A_VISIT, 1), _MOST_PASSES)
+        return 1 if self.blocks_are_samples else min(max(typical_block // _FEWEST_WINDOWS_A_VISIT, 1), _MOST_PASSES)
 
     def windows_before(self, step: int) -> int:
         epoch, within = divmod(step, self.steps_per_epoch)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import urllib.error
@@ -67,6 +68,8 @@ def test_a_submitted_job_is_monitored_outlives_a_node_and_stops_cleanly(rig, pro
 @pytest.mark.slow
 def test_every_example_job_runs_through_ray_job_submit(rig):
     rig.command("demo", "--data-only")
+    shutil.copytree(ROOT / "jobs", rig.folder / "jobs")
+    rig.command("jobs/make_data.py", program=[sys.executable])
     rig.up(2)
     jobs = sorted((ROOT / "jobs").glob("*.yaml"))
     assert jobs
@@ -75,6 +78,13 @@ def test_every_example_job_runs_through_ray_job_submit(rig):
         assert "succeeded" in log and "Next: raypipe predict" in log
         assert summary_of(rig.folder / "runs" / job.stem)["status"] == "finished"
     assert "Forecasts for 120 series" in rig.ray_job("submit", "--", "raypipe", "predict", "runs/retail")
+    # The module reaches the workers only through the working directory.
+    (rig.folder / "code").mkdir()
+    (rig.folder / "jobs").rename(rig.folder / "code/jobs")
+    submit = ["submit", "--working-dir", "code", "--", "raypipe"]
+    paths = [f"storage={rig.folder / 'runs'}", f"data.path={rig.folder / 'example-data/sensors'}"]
+    rig.ray_job(*submit, "train", "jobs/own_module.yaml", *paths, "train.max_steps=25")
+    assert "Forecasts for 40 series" in rig.ray_job(*submit, "predict", rig.folder / "runs/own_module")
     assert "Did you mean" in rig.ray_job("submit", "--", "raypipe", "train", jobs[0], "train.sede=1", status=1)
 
 

@@ -107,7 +107,7 @@ def test_each_series_is_forecast_from_its_own_end(tmp_path):
 
 
 def test_a_run_opens_without_unpickling(run, tmp_path, monkeypatch):
-    run.export.write(b"not a checkpoint")
+    (run.root / "model.ckpt").write(b"not a checkpoint")
     for module, name in ((pickle, "load"), (pickle, "loads"), (pickle, "Unpickler"), (torch, "load")):
         monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail("unpickled"))
     assert predict_here(run, tmp_path / "out", origin=ORIGIN)[1].forecast == 6

@@ -12,7 +12,7 @@ from pytorch_forecasting.data import GroupNormalizer
 
 from raypipe import Run
 from raypipe.models.saved import SavedModel
-from raypipe.models.tensors import as_tensors, forecast, weighted_quantile_loss
+from raypipe.models.tensors import as_tensors, quantile_loss, weighted_totals
 from tests.helpers import ALL_ROLES, FIRST_DAY, Prepared, job_for, predict_here, sales_frame
 
 NORMALISATIONS = [(how, what) for how in ("series", "window", "none") for what in ("none", "softplus", "log1p")]
@@ -55,7 +55,7 @@ def test_every_window_equals_the_stock_sample(tmp_path, normalize, transformatio
         expected, (target, weight) = dataset._collate_fn([dataset[samples[key]] for key in keys])
         batch = as_tensors(arrays)
         with torch.no_grad():
-            stock_forecasts, forecasts = stock(expected)["prediction"], forecast(network, batch, transformation)
+            stock_forecasts, forecasts = stock(expected)["prediction"], network.predict(batch)
         for name, columns in unknown.items():  # raypipe never cuts these; the equal forecasts show them unused
             expected[name][..., columns] = 0
         for name, values in network.stock_input(batch).items():
@@ -162,7 +162,7 @@ def test_the_loss_is_the_stock_quantile_loss_weighted_over_points():
     forecasts, target, stock = torch.randn(5, 3, 7).double(), torch.randn(5, 3).double(), QuantileLoss()
     quantiles, weight = torch.tensor(stock.quantiles), torch.full((5, 3), 2.0)
     weight[4] = 0
-    loss, total = weighted_quantile_loss(forecasts, {"target": target, "weight": weight}, quantiles)
+    loss, total = weighted_totals(quantile_loss(forecasts, target, quantiles), weight)
     assert float(loss / total) == pytest.approx(float(stock(forecasts[:4], target[:4])))
 
 

@@ -15,7 +15,7 @@ import raypipe
 from raypipe.cluster.connect import connected
 from raypipe.data import blocks
 from raypipe.models.saved import SavedModel
-from raypipe.models.tensors import as_tensors, forecast, weighted_quantile_loss
+from raypipe.models.tensors import as_tensors
 from raypipe.run_folder import RunFolder
 from raypipe.training.checkpoints import newest_checkpoint
 from raypipe.windows import agenda as agenda_module
@@ -111,8 +111,7 @@ def validation_loss_here(run):
     job, saved = run.job, SavedModel.load(RunFolder.of(run.job).model)
     batch = as_tensors(Prepared(job.model_copy(update={"storage": f"{run.path}-check"})).windows("validation"))
     with torch.no_grad():
-        forecasts = forecast(saved.network(), batch, job.data.transformation)
-    loss, weight = weighted_quantile_loss(forecasts, batch, torch.tensor(job.model.quantiles))
+        loss, weight = saved.network().totals(batch)
     return float(loss / weight)
 
 

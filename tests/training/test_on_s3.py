@@ -4,8 +4,10 @@ import subprocess
 import sys
 import threading
 import uuid
+from pathlib import Path
 
 import pytest
+import zarr
 from moto.server import ThreadedMotoServer
 
 import raypipe
@@ -15,7 +17,8 @@ from raypipe.data.files import find_files
 from raypipe.lease import Taken, by_heartbeat
 from raypipe.storage import Location
 from raypipe.training.checkpoints import checkpoint_files, newest_checkpoint, save_checkpoint
-from tests.helpers import job_for, sales_frame
+from tests.helpers import Prepared, job_for, sales_frame
+from tests.tables import FEATURES, market_frame, table_job, table_settings
 from tests.training.test_checkpoints import checkpoint_at
 
 KILLED_IN_MID_UPLOAD = """
@@ -56,6 +59,19 @@ def test_a_checkpoint_appears_only_when_whole_and_old_ones_are_pruned(bucket):
     assert subprocess.run([sys.executable, "-c", KILLED_IN_MID_UPLOAD, unfinished.uri]).returncode == -9
     assert len(checkpoint_files(bucket / "checkpoints")) == 3
     assert newest_checkpoint(bucket / "checkpoints", pytest.fail).state.progress.step == 5
+
+
+def test_csv_and_zarr_are_read_from_a_bucket(bucket, tmp_path):
+    frame = market_frame().astype(dict.fromkeys(("w", *FEATURES), float))
+    (bucket / "csv/a.csv").write(frame.to_csv().encode())
+    group = zarr.create_group(store := tmp_path / "a.zarr")
+    for name, values in frame.items():
+        group.create_array(name, data=values.to_numpy(), chunks=(100,))
+    for file in filter(Path.is_file, store.rglob("*")):
+        (bucket / "a.zarr" / str(file.relative_to(store))).write(file.read_bytes())
+    expected = Prepared(table_job(frame, tmp_path)).manifest.fingerprint
+    for name in ("csv", "a.zarr"):
+        assert Prepared(raypipe.Job(**table_settings(tmp_path, (bucket / name).uri))).manifest.fingerprint == expected
 
 
 def test_a_live_job_keeps_others_out_and_a_dead_one_does_not(bucket):

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import torch
 from pytorch_forecasting import TemporalFusionTransformer, TimeSeriesDataSet
 
+from raypipe.data.columns import check_schema, column_roles
 from raypipe.data.panel import Panel, lay_out
 from raypipe.data.rows import canonical_rows
 from raypipe.data.scaling import as_trained, series_scales, transformed_target
 from raypipe.data.series import group_rows
-from raypipe.data.source import check_schema, column_roles
 from raypipe.errors import InputError
 from raypipe.models.saved import SavedModel
 from raypipe.models.tft.network import embedding_sizes, stock_model

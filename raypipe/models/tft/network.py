@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from raypipe.data.encoders import Encoders
 from raypipe.job import Job
-from raypipe.models.tensors import Batch
+from raypipe.models.tensors import Batch, QuantileModel
+from raypipe.models.tft.settings import Settings
 from raypipe.models.tft.variables import Variables
 
 
@@ -18,13 +19,13 @@ def embedding_sizes(job: Job, encoders: Encoders, variables: Variables) -> dict[
     sizes = {}
     for column in variables.inputs.categoricals:
         codes = len(encoders.vocabularies[column]) + 1
-        width = job.model.embedding_sizes.get(column, get_embedding_size(codes))
+        width = Settings.of(job).embedding_sizes.get(column, get_embedding_size(codes))
         sizes[variables.names[column]] = (codes, width)
     return sizes
 
 
 def stock_model(job: Job, encoders: Encoders, **overrides: Any) -> TemporalFusionTransformer:
-    model, variables = job.model, Variables.of(job)
+    model, variables = Settings.of(job), Variables.of(job)
     inputs, named = variables.inputs, variables.named
     arguments = {
         "hidden_size": model.hidden_size,
@@ -59,9 +60,9 @@ def _still_normalised(output: dict[str, Tensor]) -> Tensor:
     return output["prediction"]
 
 
-class Network(nn.Module):
+class Network(QuantileModel):
     def __init__(self, job: Job, encoders: Encoders) -> None:
-        super().__init__()
+        super().__init__(job)
         self.variables = Variables.of(job)
         self.target_scalers = encoders.target_scalers
         self.history = job.window.max_encoder_length
@@ -112,7 +113,3 @@ class Network(nn.Module):
             mean, deviation = batch["scale"].new_tensor(self.target_scalers).T
             columns.append(((batch["scale"] - mean) / deviation).float())
         return torch.cat(columns, dim=1)
-
-
-def build(job: Job, encoders: Encoders) -> Network:
-    return Network(job, encoders)

@@ -6,6 +6,7 @@ from torch import nn
 
 from raypipe.data.inputs import Inputs
 from raypipe.job import Job
+from raypipe.models.tft.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,11 @@ class Variables:
 
     @classmethod
     def of(cls, job: Job) -> "Variables":
-        data, model, inputs = job.data, job.model, Inputs.of(job.data)
+        data, model, inputs = job.data, Settings.of(job), Inputs.of(job.data)
         weight = [data.weight] if data.weight else []
-        columns = list(dict.fromkeys([data.target, *data.group_ids, *inputs.categoricals, *inputs.reals, *weight]))
+        columns = list(
+            dict.fromkeys([data.target_column, *data.group_ids, *inputs.categoricals, *inputs.reals, *weight])
+        )
         # Variables become attributes of torch modules, so `type` or `a.b` cannot name one.
         taken = {"relative_time_idx", "encoder_length", *dir(nn.ModuleDict())}
         names = {}
@@ -32,9 +35,9 @@ class Variables:
                 name += "_"
             names[column] = name
             taken.add(name)
-            if column == data.target:
+            if column == data.target_column:
                 taken.update((f"{name}_center", f"{name}_scale"))
-        target, time_idx = names[data.target], "time_idx"
+        target, time_idx = names[data.target_column], "time_idx"
         while time_idx in taken:
             time_idx = f"raypipe_{time_idx}"
         varies = job.window.min_encoder_length < job.window.max_encoder_length

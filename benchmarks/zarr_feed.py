@@ -1,0 +1,74 @@
+"""Shuffled rows from a Zarr store, through raypipe and through a DataLoader: python benchmarks/zarr_feed.py"""
+
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+import zarr
+from examples import ROOT, make_data
+
+import raypipe
+from raypipe.cluster.connect import connected
+from raypipe.data.cache import Cache
+from raypipe.data.prepare import check_source
+from raypipe.models.tensors import as_tensors
+from raypipe.windows.agenda import Agenda
+from raypipe.windows.hold import hold_blocks
+from raypipe.windows.stream import Feed
+
+BATCH, SECONDS = 1024, 10
+
+
+class Records(torch.utils.data.Dataset):
+    def __init__(self, store: Path) -> None:
+        self.array = zarr.open_array(store, mode="r")
+
+    def __len__(self) -> int:
+        return self.array.shape[0]
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return np.array(self.array[row].tolist(), np.float32)
+
+
+class BatchedRecords(Records):
+    """It decodes a chunk once for each batch, not for each row."""
+
+    def __getitems__(self, rows: list[int]) -> list[np.ndarray]:
+        return list(np.array(self.array.oindex[rows].tolist(), np.float32))
+
+
+def loader_pace(records: Records, workers: int) -> float:
+    context = "spawn" if workers else None  # zarr's thread does not outlive a fork
+    batches = iter(
+        torch.utils.data.DataLoader(records, BATCH, True, num_workers=workers, multiprocessing_context=context)
+    )
+    for _ in range(workers):
+        next(batches)
+    began, rows = time.perf_counter(), 0
+    while time.perf_counter() - began < SECONDS:
+        rows += sum(len(next(batches)) for _ in range(max(workers, 1)))
+    return rows / (time.perf_counter() - began)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        make_data.write_market_zarr(store := Path(name, "data"), days=100, rows=20_000)
+        overrides = [f"storage={name}", f"data.path={store}", "validation.length=0", "train.max_epochs=1"]
+        job, began = raypipe.Job.load(ROOT / "jobs/zarr.yaml", overrides), time.perf_counter()
+        with connected(job):
+            rows, cache = raypipe.prepare(job)["rows"], Cache.of(job, check_source(job))
+            agenda, blocks = Agenda.of(job, cache.manifest()), hold_blocks(cache, cache.manifest(), 10**10)
+            with closing(Feed(agenda, agenda.tasks(0), blocks)) as feed:
+                first, streaming = feed.next_batch(), time.perf_counter()
+                fed = sum(len(as_tensors(feed.next_batch())["row"]) for _ in range(agenda.last_step - 1))
+                ended = time.perf_counter()
+        print(f"raypipe: {fed / (ended - streaming):,.0f} rows/s; {rows / (ended - began):,.0f} from the start")
+        for records in (Records(store), BatchedRecords(store)):
+            for workers in (0, 2):
+                print(
+                    f"{type(records).__name__}, {workers} workers: {loader_pace(records, workers):,.0f} rows/s",
+                    flush=True,
+                )

@@ -1,0 +1,152 @@
+"""The job's `data` section: the files, their layout and the role of each column."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from raypipe.job_values import Columns, Count, FilterValue, PathText, Section, Text, Time, distinct, listed
+
+Layout = Literal["long", "wide", "table"]
+CalendarFeature = Literal[
+    "quarter", "month", "week_of_year", "day_of_year", "day_of_month", "day_of_week", "hour", "minute"
+]
+Normalization = Literal["series", "window", "none"]
+Transformation = Literal["softplus", "log1p", "none"]
+
+CATEGORICAL_ROLES = ("static_categoricals", "time_varying_known_categoricals", "time_varying_unknown_categoricals")
+REAL_ROLES = ("static_reals", "time_varying_known_reals", "time_varying_unknown_reals")
+SERIES_ID = "series"  # of the wide layout
+TABLE_KEYS = ("features", "fill_value")
+_SERIES_KEYS = (*CATEGORICAL_ROLES, *REAL_ROLES, "calendar", "transformation", "gaps", "duplicates")
+
+
+class ValueRange(Section):
+    min: FilterValue | None = None
+    max: FilterValue | None = None
+
+
+class DataSettings(Section):
+    path: PathText | Annotated[list[PathText], Field(min_length=1)]
+    layout: Layout = "long"
+    time: Text | None = None
+    frequency: Count | Text | None = None
+    target: Text | Annotated[list[Text], Field(min_length=1), AfterValidator(distinct)] | None = None
+    weight: Text | None = None
+    group_ids: Columns = []
+    static_categoricals: Columns = []
+    static_reals: Columns = []
+    time_varying_known_categoricals: Columns = []
+    time_varying_known_reals: Columns = []
+    time_varying_unknown_categoricals: Columns = []
+    time_varying_unknown_reals: Columns = []
+    calendar: Annotated[list[CalendarFeature], BeforeValidator(listed), AfterValidator(distinct)] = []
+    normalize: Normalization = "series"
+    transformation: Transformation = "none"
+    gaps: Literal["mask", "zero", "split", "error"] = "mask"
+    duplicates: Literal["error", "sum", "mean"] = "error"
+    start: Time | None = None
+    end: Time | None = None
+    filters: dict[Text, ValueRange | list[FilterValue | None]] = {}
+    features: Columns = []
+    fill_value: float | None = None
+
+    @field_validator("filters", mode="before")
+    @classmethod
+    def _lists_or_ranges(cls, filters: Any) -> Any:
+        if not isinstance(filters, dict):
+            return filters or {}
+        for column, wanted in filters.items():
+            ends = {end for end, value in wanted.items() if value is not None} if isinstance(wanted, dict) else None
+            if wanted in (None, []) or ends not in (None, {"min"}, {"max"}, {"min", "max"}):
+                raise ValueError(f"give {column!r} a value, a list of values, or a range such as {{min: 0, max: 9}}.")
+        return {column: each if isinstance(each, dict) else listed(each) for column, each in filters.items()}
+
+    @field_validator("normalize", "transformation", mode="before")
+    @classmethod
+    def _null_is_none(cls, value: Any) -> Any:
+        return "none" if value is None else value
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> Self:
+        for key in _SERIES_KEYS if self.layout == "table" else TABLE_KEYS:
+            if getattr(self, key) != DataSettings.model_fields[key].default:
+                raise ValueError(f"{key} does not apply to layout: {self.layout}. Remove it, or change the layout.")
+        for key in {"long": ("time", "target"), "wide": (), "table": ("target",)}[self.layout]:
+            if getattr(self, key) is None:
+                raise ValueError(f"layout: {self.layout} needs data.{key}. Add it.")
+        for key in ("start", "end", "frequency", "calendar") if self.time is None else ():
+            if getattr(self, key) not in (None, []):
+                raise ValueError(f"{key} needs a time column. Add data.time, or remove it.")
+        if self.layout == "long" and isinstance(self.target, list):
+            raise ValueError("layout: long has one target. Give its name, not a list.")
+        if self.layout == "table" and self.normalize == "window":
+            raise ValueError("a table has no windows to normalize by. Remove normalize.")
+        if self.layout == "wide":
+            if self.group_ids not in ([], [SERIES_ID]):
+                raise ValueError("in layout: wide each column is a series. Remove group_ids.")
+            self.group_ids = [SERIES_ID]
+        return self
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        role_of: dict[str, str] = {}
+        for role in CATEGORICAL_ROLES + REAL_ROLES:
+            for column in getattr(self, role):
+                if column in role_of:
+                    raise ValueError(f"{column!r} is in both {role_of[column]} and {role}. Keep one.")
+                role_of[column] = role
+        for target in self.targets:
+            if role_of.get(target, "time_varying_unknown_reals") != "time_varying_unknown_reals":
+                raise ValueError(
+                    f"the target {target!r} is in {role_of[target]}, which would show the model "
+                    "what it has to forecast. Move it to time_varying_unknown_reals."
+                )
+            if target in self.features:
+                raise ValueError(f"the target {target!r} is in features, which would give it away. Remove it there.")
+        if self.time in self.targets or {self.time, *self.targets} & set(self.group_ids):
+            raise ValueError("time, target and group_ids must name different columns.")
+        for column in self.group_ids:
+            if role_of.get(column, "static_categoricals") != "static_categoricals":
+                raise ValueError(f"the group id {column!r} is in {role_of[column]}. Move it to static_categoricals.")
+        return self
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path] if isinstance(self.path, str) else self.path
+
+    @property
+    def targets(self) -> list[str]:
+        """As the files name them. For the wide layout, none stands for all columns without another role."""
+        return list(listed(self.target))
+
+    @property
+    def inputs(self) -> list[str]:
+        return [column for role in CATEGORICAL_ROLES + REAL_ROLES for column in getattr(self, role)]
+
+    @property
+    def target_column(self) -> str:
+        """Of series, once their rows are in the long layout."""
+        return self.our_name("value") if self.layout == "wide" else self.targets[0]
+
+    @property
+    def time_column(self) -> str:
+        """Wide files without one get the position of each value in its column."""
+        return self.time or self.our_name("position")
+
+    @property
+    def known_columns(self) -> list[str]:
+        """The columns that a forecast needs for its horizon. The time itself follows from the grid."""
+        known = self.time_varying_known_categoricals + self.time_varying_known_reals
+        return [column for column in known if column != self.time]
+
+    def our_name(self, name: str) -> str:
+        """The name for a column that raypipe adds: the user's column keeps a contested one."""
+        others = self.filters if self.layout == "wide" else self.targets
+        return unclaimed(name, {self.time, self.weight, *self.group_ids, *self.inputs, *others})
+
+
+def unclaimed(name: str, taken: Sequence[str] | set[str | None]) -> str:
+    while name in taken:
+        name = f"raypipe_{name}"
+    return name

@@ -1,0 +1,1 @@
+"""A decoder-only transformer over patches of the target."""

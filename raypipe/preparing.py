@@ -1,0 +1,56 @@
+"""Getting a command its prepared data: from the cache, from another job that is preparing it, or by doing so."""
+
+from functools import partial
+
+from raypipe.command import Command
+from raypipe.data import budget
+from raypipe.data.cache import Cache, Manifest
+from raypipe.data.gather import rows_per_task
+from raypipe.data.prepare import build_cache
+from raypipe.data.report import DataReport
+from raypipe.data.source import Source
+from raypipe.lease import leased_when_free
+from raypipe.terminal import Terminal, format_bytes
+
+
+def prepared(context: Command, source: Source) -> Manifest:
+    cache, say = Cache.of(context.job, source), context.terminal.say
+    if not (manifest := cache.manifest()):
+        with leased_when_free(
+            cache.folder, lambda holder: say(f"Waiting for {holder}, which is preparing the same data.")
+        ):
+            if not (manifest := cache.manifest()):
+                return _prepare(context, source, cache)
+    say(f"Using the prepared data in {cache.folder.shown()}.")
+    _say_report(context.terminal, manifest.report)
+    return manifest
+
+
+def _prepare(context: Command, source: Source, cache: Cache) -> Manifest:
+    try:
+        cache.begin(context.job, source)
+        _require_room(context, source, cache)
+        return build_cache(context.job, source, cache, context.run_stage, partial(_say_report, context.terminal))
+    except BaseException:
+        cache.empty()
+        raise
+
+
+def _require_room(context: Command, source: Source, cache: Cache) -> None:
+    data, files = source.data, len(source.parts)
+    blocks, scratch = budget.block_bytes(data, source.rows), budget.scratch_bytes(data, source.rows)
+    memory = budget.task_bytes(data, min(source.rows, rows_per_task(data)))
+    context.terminal.say(
+        f"Preparing {source.describe_rows()} from {files:,} file{'s' * (files > 1)}. That takes "
+        f"about {format_bytes(blocks + scratch)} in {cache.folder.parent.shown()}, "
+        f"and {format_bytes(memory)} of memory a core."
+    )
+    if source.is_counted and not source.may_shrink and data.duplicates == "error":  # or else once rows are counted
+        budget.require_disk(cache.folder.parent, blocks)
+    if not context.cluster.can_grow:
+        budget.require_memory("Preparing", memory, context.cluster.memory_for_a_task, "Use a larger machine.")
+
+
+def _say_report(terminal: Terminal, report: DataReport) -> None:
+    for line in report.lines():
+        terminal.say(line)

@@ -1,0 +1,45 @@
+"""What a release stored still opens. tests/released/1 is from commit c897820, with all formats at version 1."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from raypipe import Job
+from raypipe.data.cache import Cache
+from raypipe.data.packing import unpack
+from raypipe.models.tensors import as_tensors
+from raypipe.run_folder import RunFolder
+from raypipe.storage import Location
+from raypipe.training.checkpoints import Checkpoint, checkpoint_files
+from raypipe.training.resume import require_same_data, require_same_settings
+from tests.helpers import Prepared, assert_same_arrays, predict_here
+
+RELEASED = Path(__file__).parent / "released/1"
+RUN = RunFolder(Location.of(RELEASED / "run"))
+
+
+@pytest.fixture(autouse=True)
+def beside_its_data(monkeypatch):
+    monkeypatch.chdir(RELEASED)
+
+
+def test_its_model_gives_the_same_forecasts(tmp_path):
+    forecasts, expected = predict_here(RUN, tmp_path / "out", origin="2024-01-14")[0], pd.read_csv("forecasts.csv")
+    assert list(forecasts) == list(expected)
+    np.testing.assert_allclose(forecasts.iloc[:, 3:], expected.iloc[:, 3:], rtol=1e-4, atol=1e-4)
+
+
+def test_its_checkpoint_resumes_on_its_cache_in_the_same_order(tmp_path):
+    checkpoint = Checkpoint.from_bytes(checkpoint_files(RUN.checkpoints)[0].read())
+    job, expected = Job(**checkpoint.state.job | {"storage": tmp_path}), json.loads(Path("expected.json").read_text())
+    fresh, stored = Prepared(job), Cache(Location.of("cache"))
+    assert Cache.of(job, replace(fresh.source, files=[])).folder.name == expected["cache_key_without_files"]
+    require_same_settings(checkpoint.state.job, job, RUN.root)
+    require_same_data(checkpoint.state.data_fingerprint, "", stored.manifest(), RUN.root)
+    assert_same_arrays(unpack(stored.block(stored.manifest().blocks[0].name)), fresh.block(0))
+    job.model.network(job, stored.encoders()).load_state_dict(as_tensors(checkpoint.weights))
+    assert all(fresh.windows("training")[name].tolist() == expected[name] for name in ("series", "origin"))

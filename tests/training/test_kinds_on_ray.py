@@ -1,0 +1,88 @@
+"""What is special to tables, a module of one's own and xgboost, on one cluster that these tests share."""
+
+from pathlib import Path
+
+import lightning
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import xgboost
+from sklearn.metrics import r2_score
+
+import raypipe
+from raypipe.cluster.connect import connected
+from tests.helpers import predict_here
+from tests.tables import FEATURES, market_frame, table_job, table_settings
+
+FRAME = market_frame(days=20)
+HELD_OUT = FRAME.day >= 18
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(tmp_path_factory):
+    with connected(raypipe.Job(**table_settings(tmp_path_factory.mktemp("kinds"), "none", scale={"workers": 2}))):
+        yield
+
+
+def predictions(run, tmp_path):
+    return FRAME.merge(predict_here(run._folder, tmp_path / "out")[0])
+
+
+def test_an_mlp_takes_the_same_steps_in_pieces_on_two_workers_and_reports_its_weighted_r2(tmp_path):
+    runs = []
+    for workers, pieces in ((1, 1), (2, 3)):
+        train = {"batch_size": 49, "max_epochs": 3, "accumulate_grad_batches": pieces}  # the last batch has one row
+        sections = {"data": {"target": ["y", "z"]}, "train": train, "scale": {"workers": workers, "use_gpu": False}}
+        runs.append(raypipe.train(table_job(FRAME, tmp_path / str(workers), **sections)))
+    one, two = (pd.read_csv(Path(run, "metrics.csv"))[["train_loss", "val_loss", "val_r2"]] for run in runs)
+    pd.testing.assert_frame_equal(one, two, rtol=1e-4)
+    rows = predictions(runs[1], tmp_path)[HELD_OUT]
+    expected = {name: r2_score(rows[name], rows[f"prediction_{name}"], sample_weight=rows.w) for name in "yz"}
+    assert runs[1].summary["val_r2"] == pytest.approx(expected, abs=1e-5) and min(expected.values()) > 0.6
+    with pytest.raises(raypipe.InputError, match="Only tft and xgboost have an export"):
+        runs[1].export()
+
+
+def test_a_class_given_in_python_trains_with_its_optimizer_and_is_told_of_a_batch_too_large(tmp_path):
+    class Line(lightning.LightningModule):
+        def __init__(self, sizes):
+            super().__init__()
+            self.layer = torch.nn.Linear(sizes.features, 1)
+
+        def forward(self, batch):
+            if len(batch["features"]) > 30 and self.training:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            return self.layer(batch["features"])
+
+        def training_step(self, batch):
+            return (self(batch) - batch["scaled_target"]) ** 2
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.2)
+
+    train = {"batch_size": 60, "max_epochs": 4, "gradient_clip_val": None}
+    job = table_job(FRAME, tmp_path, model={"kind": Line}, train=train, scale={"workers": 1, "use_gpu": False})
+    with pytest.raises(raypipe.RaypipeError, match=r"train\.batch_size of 60.*train\.accumulate_grad_batches"):
+        raypipe.train(job)
+    job.train.accumulate_grad_batches = 2
+    run = raypipe.train(job)
+    assert pd.read_csv(Path(run, "metrics.csv")).learning_rate.tolist() == pytest.approx([0.2] * 36)
+    rows = FRAME.merge(run.predict().to_pandas())
+    assert len(rows) == len(FRAME) and r2_score(rows.y, rows.prediction) > 0.85
+
+
+def test_xgboost_stops_early_and_stock_xgboost_loads_its_best_model(tmp_path):
+    sections = {
+        "model": {"kind": "xgboost", "max_depth": 3},
+        "validation": {"patience": 5},
+        "train": {"max_steps": 500},
+    }
+    run = raypipe.train(table_job(FRAME, tmp_path, scale={"workers": 2, "use_gpu": False}, **sections))
+    summary, rows, stock = run.summary, predictions(run, tmp_path), xgboost.Booster(model_file=run.export())
+    assert summary["stopped_early"] and stock.num_boosted_rounds() == summary["best_step"] == summary["steps"] - 5
+    np.testing.assert_allclose(stock.predict(xgboost.DMatrix(FRAME[FEATURES])), rows.prediction, rtol=1e-6)
+    error = np.sqrt(np.average((rows.y - rows.prediction)[HELD_OUT] ** 2, weights=rows.w[HELD_OUT]))
+    assert summary["best_val_loss"] == pytest.approx(error, rel=1e-5) and error < 1.4
+    importances = pd.read_csv(Path(run, "feature_importances.csv"), index_col="feature").total_gain
+    assert importances.index[0] == "f1" and dict(importances) == pytest.approx(stock.get_score("", "total_gain"))
