@@ -66,6 +66,7 @@ def test_a_submitted_job_is_monitored_outlives_a_node_and_stops_cleanly(rig, pro
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1500)
 def test_every_example_job_runs_through_ray_job_submit(rig):
     rig.command("demo", "--data-only")
     shutil.copytree(ROOT / "jobs", rig.folder / "jobs")

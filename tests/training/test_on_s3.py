@@ -66,7 +66,7 @@ def test_csv_and_zarr_are_read_from_a_bucket(bucket, tmp_path):
     (bucket / "csv/a.csv").write(frame.to_csv().encode())
     group = zarr.create_group(store := tmp_path / "a.zarr")
     for name, values in frame.items():
-        group.create_array(name, data=values.to_numpy(), chunks=(100,))
+        group.create_array(name, data=values.to_numpy(), chunks=(100,), shards=(200,))
     for file in filter(Path.is_file, store.rglob("*")):
         (bucket / "a.zarr" / str(file.relative_to(store))).write(file.read_bytes())
     expected = Prepared(table_job(frame, tmp_path)).manifest.fingerprint

@@ -40,7 +40,14 @@ def _store(location: Location) -> Any:
     from fsspec.implementations.arrow import ArrowFSWrapper
     from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
-    wrapped = AsyncFileSystemWrapper(ArrowFSWrapper(location.filesystem, skip_instance_cache=True), asynchronous=True)
+    class Files(ArrowFSWrapper):
+        fsid = None  # the wrapper reads every attribute, and this one works only on HDFS
+
+        def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
+            """A shard is read in ranges, and fsspec fails on one that starts at 0."""
+            return super().cat_file(path, start, end, seekable=True)
+
+    wrapped = AsyncFileSystemWrapper(Files(location.filesystem, skip_instance_cache=True), asynchronous=True)
     return zarr.storage.FsspecStore(wrapped, read_only=True, path=location.filesystem_path)
 
 
