@@ -1,4 +1,4 @@
-"""The network and xgboost on market data, beside training in memory: python benchmarks/tables.py [MILLIONS_OF_ROWS]
+"""The network and xgboost on market data, beside training in memory: python benchmarks/tables.py [MILLIONS [KIND]]
 
 20 million rows need 30 GB in TMPDIR. With a GPU it gives that memory too: compare two sizes.
 """
@@ -48,5 +48,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         make_data.write_market(Path(name, "data"), days, rows=ROWS_A_DAY)
         an_epoch = -(-(days - HELD_OUT_DAYS) * ROWS_A_DAY // BATCH)
-        compare(Path(name), days, "mlp", an_epoch, f"train.batch_size={BATCH}")
-        compare(Path(name), days, "xgboost", ROUNDS, "train.learning_rate=0.3")
+        kinds = {"mlp": (an_epoch, f"train.batch_size={BATCH}"), "xgboost": (ROUNDS, "train.learning_rate=0.3")}
+        for kind in sys.argv[2:] or kinds:
+            compare(Path(name), days, kind, *kinds[kind])

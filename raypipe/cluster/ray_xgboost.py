@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,11 @@ class _Config(XGBoostConfig):
     @property
     def backend_cls(self) -> type:
         return _Backend
+
+    @property
+    def train_func_context(self) -> Any:
+        among_several = super().train_func_context
+        return lambda: among_several() if ray.train.get_context().get_world_size() > 1 else nullcontext()
 
 
 class Trainer(BackgroundTrainer, XGBoostTrainer):

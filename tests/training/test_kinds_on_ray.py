@@ -72,13 +72,14 @@ def test_a_class_given_in_python_trains_with_its_optimizer_and_is_told_of_a_batc
     assert len(rows) == len(FRAME) and r2_score(rows.y, rows.prediction) > 0.85
 
 
-def test_xgboost_stops_early_and_stock_xgboost_loads_its_best_model(tmp_path):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_xgboost_stops_early_and_stock_xgboost_loads_its_best_model(tmp_path, workers):
     sections = {
         "model": {"kind": "xgboost", "max_depth": 3},
         "validation": {"patience": 5},
         "train": {"max_steps": 500},
     }
-    run = raypipe.train(table_job(FRAME, tmp_path, scale={"workers": 2, "use_gpu": False}, **sections))
+    run = raypipe.train(table_job(FRAME, tmp_path, scale={"workers": workers, "use_gpu": False}, **sections))
     summary, rows, stock = run.summary, predictions(run, tmp_path), xgboost.Booster(model_file=run.export())
     assert summary["stopped_early"] and stock.num_boosted_rounds() == summary["best_step"] == summary["steps"] - 5
     np.testing.assert_allclose(stock.predict(xgboost.DMatrix(FRAME[FEATURES])), rows.prediction, rtol=1e-6)
