@@ -47,6 +47,7 @@ class ModelSettings(Section):
     layouts: ClassVar[tuple[Layout, ...]] = ("long", "wide")
     framework: ClassVar[Literal["torch", "xgboost"]] = "torch"
     train_defaults: ClassVar[dict[str, Any]] = {}
+    free_on_resume: ClassVar[tuple[str, ...]] = ()
 
     def as_given(self) -> dict[str, Any]:
         return self.model_dump()

@@ -1,59 +1,74 @@
-"""Ray Train's TorchTrainer, with ranks that meet on loopback where the cluster is."""
+"""Ray Train's torch backend, with ranks that meet on loopback where the cluster is.
+
+TorchTrainer is this trainer with a TorchConfig, which would make the driver and the controller load torch in turn.
+"""
 
 import os
 import sys
 import uuid
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train.torch import TorchConfig
-from ray.train.torch import config as torch_config
-from ray.train.v2.torch.torch_trainer import TorchTrainer
+from ray.train.backend import Backend, BackendConfig
 
 from raypipe.cluster.internals import session_folder
 from raypipe.cluster.ray_train import BackgroundTrainer
 from raypipe.cluster.sizing import Sizing
+from raypipe.process import loading
 
 _COLLECTIVE_TIMEOUT_S = 600
 
 
-def _join_through_file(path: str, backend: str, rank: int, ranks: int, timeout_s: int) -> None:
+def _join_through_file(path: str, backend: str, rank: int, ranks: int) -> None:
+    with loading():
+        from ray.train.torch import config
+
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ[variable] = "lo0" if sys.platform == "darwin" else "lo"
-    torch_config._set_torch_distributed_env_vars()
-    torch_config._setup_torch_process_group(backend, rank, ranks, Path(path).as_uri(), timeout_s)
+    config._set_torch_distributed_env_vars()
+    config._setup_torch_process_group(backend, rank, ranks, Path(path).as_uri(), _COLLECTIVE_TIMEOUT_S)
 
 
-class _Backend(torch_config._TorchBackend):
+def _on_own_device() -> AbstractContextManager[None]:
+    from ray.train.torch.config import TorchConfigContextManager
+
+    return TorchConfigContextManager()
+
+
+class _Backend(Backend):
+    """It has no shutdown: the workers are killed, and closing their group first could wait 30 s for a lost peer."""
+
+    share_cuda_visible_devices = True
+
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         """On a loopback cluster, ranks meet through a file: torch's TCP store listens on every interface."""
+        backend, ranks = backend_config.backend, len(worker_group)
         if ray.util.get_node_ip_address() not in ("127.0.0.1", "::1"):
-            super().on_start(worker_group, backend_config)
-            return
-        path = session_folder() / f"ranks-{uuid.uuid4().hex}"
-        ranks = len(worker_group)
-        ray.get(
-            [
-                worker_group.execute_single_async(
-                    rank, _join_through_file, str(path), backend_config.backend, rank, ranks, backend_config.timeout_s
-                )
-                for rank in range(ranks)
-            ]
-        )
+            from ray.train.torch import TorchConfig
 
-    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
-        """The workers are killed next. Closing their process group first could wait 30 s for a lost peer."""
+            stock = TorchConfig(backend=backend, timeout_s=_COLLECTIVE_TIMEOUT_S)
+            stock.backend_cls().on_start(worker_group, stock)
+            return
+        path, call = str(session_folder() / f"ranks-{uuid.uuid4().hex}"), worker_group.execute_single_async
+        ray.get([call(rank, _join_through_file, path, backend, rank, ranks) for rank in range(ranks)])
 
 
 @dataclass
-class _Config(TorchConfig):
+class _Config(BackendConfig):
+    backend: str
+
     @property
     def backend_cls(self) -> type:
         return _Backend
 
+    @property
+    def train_func_context(self) -> Any:
+        return _on_own_device
 
-class Trainer(BackgroundTrainer, TorchTrainer):
+
+class Trainer(BackgroundTrainer):
     def _backend_arguments(self, sizing: Sizing) -> dict[str, Any]:
-        return {"torch_config": _Config(backend="nccl" if sizing.use_gpu else "gloo", timeout_s=_COLLECTIVE_TIMEOUT_S)}
+        return {"backend_config": _Config("nccl" if sizing.use_gpu else "gloo")}

@@ -35,7 +35,7 @@ class _NoDatasets(WorkerGroupCallback):
 
 
 class BackgroundTrainer(DataParallelTrainer):
-    """Leaves the main thread, and so the signals, to the caller. It is mixed in before a framework's trainer."""
+    """Leaves the main thread, and so the signals, to the caller. It can be mixed in before a framework's trainer."""
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from raypipe.data.packing import Arrays
 from raypipe.job import Job
 from raypipe.job_data import Transformation
+from raypipe.models.flat import FlatParameters
 
 Batch = dict[str, Tensor]
 
@@ -24,6 +25,10 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def own_optimizer(self) -> torch.optim.Optimizer | None:
+        return None
+
+    def tune_for_cpu(self, threads: int) -> FlatParameters | None:
+        """Commit to float32 on the CPU. A model that returns its parameters as one runs the threads itself."""
         return None
 
 
@@ -61,6 +66,8 @@ def predictor(model: Model, use_gpu: bool) -> Callable[[Arrays], np.ndarray]:
     device = "cuda" if use_gpu and torch.cuda.is_available() else "cpu"
     for part in (model, *model.children()):  # a LightningModule learns its device only from its own `to`
         part.to(device)
+    if device == "cpu":
+        model.tune_for_cpu(torch.get_num_threads())
 
     @torch.inference_mode()
     def predict(batch: Arrays) -> np.ndarray:

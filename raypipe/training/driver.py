@@ -168,7 +168,7 @@ class _Training:
             self.terminal.say(f"Training takes about {format_bytes(memory)} of memory, besides the object store.")
             if revisits := self.job.model.framework == "torch":  # xgboost reads the blocks into pages of its own
                 self.terminal.say(room.describe(manifest.size))
-            blocks = hold_blocks(self.cache, manifest, room.total if revisits else 0)
+            blocks = hold_blocks(self.cache, manifest, room.total if revisits else 0, cluster.is_private)
 
             from raypipe.training.assignment import Assignment, work
             from raypipe.training.fleet import Fleet

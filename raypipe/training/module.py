@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import lightning
@@ -14,8 +15,10 @@ from torch import Tensor
 from raypipe.data.packing import Arrays
 from raypipe.errors import RaypipeError
 from raypipe.job import Job
-from raypipe.models.tensors import Model, as_tensors
+from raypipe.models.flat import FlatParameters
+from raypipe.models.tensors import Model
 from raypipe.training.r2 import r2_by_target, r2_sums
+from raypipe.training.transfer import Transfer
 
 
 @dataclass(frozen=True)
@@ -27,26 +30,34 @@ class Wishes:
 
 
 class Forecaster(lightning.LightningModule):
-    def __init__(self, network: Model, job: Job) -> None:
+    def __init__(self, network: Model, flat: FlatParameters | None, job: Job) -> None:
         super().__init__()
-        self.network, self.job = network, job
+        self.network, self.flat, self.job = network, flat, job
+        self.whole = flat.whole if flat else None  # as an attribute, where DDP finds it
+        self._trained = [flat.whole] if flat else list(network.parameters())
         self.own_wishes: Callable[[], Wishes] = Wishes
         self.wishes = Wishes()
         self.last_loss = 0.0
         self._own_totals = torch.zeros(2)
         self._nominal_weight = 1
+        self._cut: tuple[Arrays, list[Arrays]] = {}, []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         train = self.job.train
         if own := self.network.own_optimizer():
             return own
         if train.optimizer == "sgd":
-            return torch.optim.SGD(
-                self.parameters(), train.learning_rate, momentum=0.9, weight_decay=train.weight_decay
-            )
+            return torch.optim.SGD(self._trained, train.learning_rate, momentum=0.9, weight_decay=train.weight_decay)
         kind = torch.optim.Adam if train.optimizer == "adam" else torch.optim.AdamW
-        fused = train.precision == "32-true"  # Lightning cannot clip for a fused optimizer in mixed precision
-        return kind(self.parameters(), train.learning_rate, weight_decay=train.weight_decay, fused=fused)
+        fused = train.precision != "16-mixed"  # a fused optimizer would get its gradients still scaled
+        return kind(self._trained, train.learning_rate, weight_decay=train.weight_decay, fused=fused)
+
+    @cached_property
+    def _transfer(self) -> Transfer:
+        return Transfer(self.device)
+
+    def prefetch(self, batch: Arrays) -> None:
+        self._transfer.begin(self._pieces(batch)[0])
 
     def transfer_batch_to_device(self, batch: Arrays, device: torch.device, dataloader_idx: int) -> Arrays:
         """It goes there a piece at a time."""
@@ -56,9 +67,12 @@ class Forecaster(lightning.LightningModule):
         """Lightning would do so after `training_step`, which has already accumulated some gradients."""
 
     def _pieces(self, batch: Arrays) -> list[Arrays]:
-        size = -(-len(batch["weight"]) // self.job.train.accumulate_grad_batches)
-        starts = range(0, len(batch["weight"]), size)
-        return [{name: values[start : start + size] for name, values in batch.items()} for start in starts]
+        """The same objects each time, by which a prefetched piece is known."""
+        if batch is not self._cut[0]:
+            size = -(-len(batch["weight"]) // self.job.train.accumulate_grad_batches)
+            starts = range(0, len(batch["weight"]), size)
+            self._cut = batch, [{name: values[at : at + size] for name, values in batch.items()} for at in starts]
+        return self._cut[1]
 
     def _summed_over_ranks(self, totals: Tensor, *flags: bool) -> list[float]:
         values = torch.cat([totals, totals.new_tensor(flags)])
@@ -70,7 +84,8 @@ class Forecaster(lightning.LightningModule):
 
         DDP reduces only in the backward pass that follows its forward, so earlier pieces add up locally.
         """
-        self.zero_grad()
+        for parameter in self._trained:
+            parameter.grad = None
         self._nominal_weight = self.job.train.batch_size * batch["weight"][0].size
         self._own_totals = torch.zeros(2, dtype=torch.float64, device=self.device)
         *earlier, last = self._pieces(batch)
@@ -81,18 +96,20 @@ class Forecaster(lightning.LightningModule):
         return self._loss(last)
 
     def _loss(self, piece: Arrays) -> Tensor:
-        totals = self.network.totals(as_tensors(piece, self.device))
+        totals = self.network.totals(self._transfer.finish(piece))
         self._own_totals += totals.detach()
         return (totals[0] / self._nominal_weight).float()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        """Turn DDP's mean over ranks into the gradient of Σ weight · loss / Σ weight, before clipping."""
+        """Turn DDP's mean over ranks into the gradient of Σ weight · loss / Σ weight, and clip that."""
         own = self.own_wishes()
         loss, weight, checkpoint, stop = self._summed_over_ranks(self._own_totals, own.checkpoint, own.stop)
         self.wishes = Wishes(checkpoint > 0, stop > 0)
         self.last_loss = _mean_loss(loss, weight, "training") or 0.0
         factor = dist.get_world_size() * self._nominal_weight / weight if weight else 0.0
-        torch._foreach_mul_([each.grad for each in self.parameters() if each.grad is not None], factor)
+        torch._foreach_mul_([each.grad for each in self._trained if each.grad is not None], factor)
+        if limit := self.job.train.gradient_clip_val:
+            torch.nn.utils.clip_grad_norm_(self._trained, limit)
 
     def validate(self, batches: Iterable[Arrays]) -> tuple[float | None, dict[str, float], bool]:
         """Over all ranks' batches: the loss, a table's R², and whether a rank broke off since it was asked to stop."""
@@ -105,7 +122,7 @@ class Forecaster(lightning.LightningModule):
             for piece in (piece for batch in batches for piece in self._pieces(batch)):
                 if stop := self.own_wishes().stop:
                     break
-                totals += self.network.totals(tensors := as_tensors(piece, self.device))
+                totals += self.network.totals(tensors := self._transfer.finish(piece))
                 if targets:
                     sums += r2_sums(self.network.predict(tensors).cpu().numpy(), piece)
         for module, mode in modes:

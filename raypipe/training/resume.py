@@ -58,10 +58,11 @@ def require_same_settings(stored: dict[str, Any], job: Job, run: Location) -> No
     before = _flattened(Job(**stored))  # keys added since then take their defaults
     now = _flattened(job)
     keys = ["model.kind"] if before["model.kind"] != now["model.kind"] else now | before
+    free = (*_FREE, *(f"model.{key}" for key in job.model.free_on_resume))
     changes = [
         f"{key}: was {before.get(key)!r}, is now {now.get(key)!r}"
         for key in keys
-        if now.get(key) != before.get(key) and not key.startswith(_FREE)
+        if now.get(key) != before.get(key) and not key.startswith(free)
     ]
     if changes:
         raise _refusal(run, "other settings", changes)

@@ -50,10 +50,7 @@ class Steps(lightning.Callback):
         if self.module.trainer.should_stop or self.finished:
             raise StopIteration
         self._step_began, self._waited_before = time.perf_counter(), self.feed.waited_s
-        first = not self._batch
         self._batch = self.feed.next_batch()
-        if first:  # starting the stream is no part of the steady pace
-            self._step_began, self._waited_before = time.perf_counter(), self.feed.waited_s
         return self._batch
 
     @property
@@ -80,6 +77,11 @@ class Steps(lightning.Callback):
             torch.cuda.manual_seed(seed)
         for group, factor in zip(trainer.optimizers[0].param_groups, self._rate_factors, strict=True):
             group["lr"] = factor * self.progress.learning_rate(self.job.train, self.agenda.last_step)
+
+    def on_after_backward(self, *_: Any) -> None:
+        """A GPU is still at work on the backward pass, which hides the next batch's copy."""
+        if batch := self.feed.peek():
+            self.module.prefetch(batch)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         self.progress.step += 1
@@ -131,9 +133,10 @@ class Steps(lightning.Callback):
         trainer, weights = self.module.trainer, as_arrays(self.module.network.state_dict())
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise diverged("Some weights are not finite")
+        by_parameter, flat = trainer.optimizers[0].state_dict()["state"], self.module.flat
         optimizer = {
             f"{number}/{name}": torch.as_tensor(value)
-            for number, values in trainer.optimizers[0].state_dict()["state"].items()
+            for number, values in (flat.state_by_part(by_parameter) if flat else by_parameter).items()
             for name, value in values.items()
             if value is not None
         }
@@ -148,7 +151,7 @@ class Steps(lightning.Callback):
         for key, value in as_tensors(self.start.optimizer).items():
             number, _, name = key.partition("/")
             state.setdefault(int(number), {})[name] = value.clone()
-        optimizer = trainer.optimizers[0]
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        optimizer, flat = trainer.optimizers[0], self.module.flat
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": flat.state_of_whole(state) if flat else state})
         if self.start.state.precision:
             trainer.precision_plugin.load_state_dict(self.start.state.precision)

@@ -1,71 +1,95 @@
-"""A torch worker: Lightning's DDP over this rank's stream of batches."""
+"""A torch worker: Lightning's DDP over this rank's stream of batches.
+
+Its imports are late, to spare the driver, which also loads this module, and to let the stream start beside them.
+"""
 
 import logging
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
-
-import torch
-import torch.distributed as dist
+from typing import TYPE_CHECKING, Any
 
 from raypipe.data.hashing import derive_seed
-from raypipe.models.tensors import as_tensors
+from raypipe.process import keep_freed_memory, loading
 from raypipe.training.assignment import Assignment, Dismissed, join
 from raypipe.training.audit import Audit
 from raypipe.training.board import Link
+from raypipe.training.checkpoints import Checkpoint
 from raypipe.training.events import Ended
 from raypipe.windows.agenda import Agenda
+from raypipe.windows.stream import Feed, has_windowing_node
+
+if TYPE_CHECKING:
+    from raypipe.training.module import Forecaster
+    from raypipe.training.steps import Steps
 
 
 def _broadcast(value: Any, root: int) -> Any:
+    import torch.distributed as dist
+
     dist.broadcast_object_list(values := [value], root)
     return values[0]
 
 
-def train(assignment: Assignment, link: Link, rank: int, ranks: int) -> None:
-    # Imported here to spare the driver and Ray Train's controller, which also load this module.
+def _module(assignment: Assignment, start: Checkpoint) -> "Forecaster":
+    import torch
+
+    from raypipe.models.tensors import as_tensors
+    from raypipe.training.module import Forecaster
+
+    job, sizing = assignment.job, assignment.sizing
+    torch.manual_seed(derive_seed("weights", job.train.seed))
+    network = job.model.network(job, assignment.cache.encoders())
+    if start.weights:
+        network.load_state_dict(as_tensors(start.weights))
+    flat = network.tune_for_cpu(sizing.cpus) if not sizing.use_gpu and job.train.precision == "32-true" else None
+    torch.set_num_threads(1 if flat else sizing.cpus)  # torch's idle threads spin, on the cores of the model's own
+    return Forecaster(network, flat, job)
+
+
+def _fit(steps: "Steps", use_gpu: bool) -> None:
     import lightning
     from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
 
-    from raypipe.training.module import Forecaster
-    from raypipe.training.steps import Steps
-    from raypipe.windows.stream import Feed, has_windowing_node
-
-    job, folder, sizing, cache = assignment.job, assignment.folder, assignment.sizing, assignment.cache
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="lightning")
-    torch.set_num_threads(sizing.cpus)
-    start = join(assignment, link, rank, ranks, _broadcast)
-    progress, agenda = start.state.progress, Agenda.of(job, assignment.manifest, rank, ranks)
+    lightning.Trainer(
+        accelerator="gpu" if use_gpu else "cpu",
+        devices="auto",
+        # Some column mixes leave parameters unused. Searching for them also keeps DDP from regrouping
+        # its buckets after the first step, which would change the rounding of a resumed run.
+        strategy=RayDDPStrategy(find_unused_parameters=steps.module.flat is None, broadcast_buffers=False),
+        plugins=[RayLightningEnvironment()],
+        precision=steps.job.train.precision,
+        max_epochs=1,
+        callbacks=[steps],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    ).fit(steps.module, train_dataloaders=steps)
 
-    torch.manual_seed(derive_seed("weights", job.train.seed))
-    module = Forecaster(job.model.network(job, cache.encoders()), job)
-    if start.weights:
-        module.network.load_state_dict(as_tensors(start.weights))
+
+def train(assignment: Assignment, link: Link, rank: int, ranks: int) -> None:
+    import torch.distributed as dist
+
+    job, folder, manifest = assignment.job, assignment.folder, assignment.manifest
+    keep_freed_memory()
+    start = join(assignment, link, rank, ranks, _broadcast)
+    progress, agenda = start.state.progress, Agenda.of(job, manifest, rank, ranks)
     audit = None
     if job.train.audit:
-        audit = Audit(folder.pending_audit, rank, job.data, cache, assignment.manifest, assignment.id_types)
+        audit = Audit(folder.pending_audit, rank, job.data, assignment.cache, manifest, assignment.id_types)
     tasks = agenda.tasks(progress.step, validate_first=progress.owes_validation(agenda))
     with closing(Feed(agenda, tasks, assignment.blocks, has_windowing_node(rank, assignment.can_grow))) as feed:
-        steps = Steps(module, feed, link, audit, start, folder)
-        trainer = lightning.Trainer(
-            accelerator="gpu" if sizing.use_gpu else "cpu",
-            devices="auto",
-            # Some column mixes leave parameters unused. Searching for them also keeps DDP from regrouping
-            # its buckets after the first step, which would change the rounding of a resumed run.
-            strategy=RayDDPStrategy(find_unused_parameters=True, broadcast_buffers=False),
-            plugins=[RayLightningEnvironment()],
-            precision=job.train.precision,
-            gradient_clip_val=job.train.gradient_clip_val,
-            max_epochs=1,
-            callbacks=[steps],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,
-        )
-        trainer.fit(module, train_dataloaders=steps)
+        with ThreadPoolExecutor(1) as beside, loading():
+            first_batch = beside.submit(feed.peek)
+            from raypipe.training.steps import Steps
+
+            steps = Steps(_module(assignment, start), feed, link, audit, start, folder)
+            first_batch.result()
+        _fit(steps, assignment.sizing.use_gpu)
         link.tell(Ended(steps.finished))
         link.flush()
         dist.barrier()  # a rank that left before rank 0 had saved and said so would have the group killed

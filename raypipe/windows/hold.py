@@ -15,6 +15,7 @@ from raypipe.data.packing import Arrays, unpack
 
 _WAIT_S = 2.0
 _AVOID_STORE_S = 30.0
+_QUICKER_THAN_A_TASK = 50_000_000  # bytes that this process loads before Ray Data would have started a worker
 
 
 @dataclass
@@ -51,7 +52,7 @@ class HeldBlocks:
         return None
 
 
-def hold_blocks(cache: Cache, manifest: Manifest, room: int) -> HeldBlocks:
+def hold_blocks(cache: Cache, manifest: Manifest, room: int, one_machine: bool = False) -> HeldBlocks:
     """Load as many blocks as fit in `room` bytes. They stay in the store, or spilled, while the result lives."""
 
     def load_block(task: pa.Table) -> pa.Table:
@@ -59,8 +60,8 @@ def hold_blocks(cache: Cache, manifest: Manifest, room: int) -> HeldBlocks:
 
     names = [block.name for block in manifest.blocks]
     held = sum(total <= room for total in accumulate(block.size for block in manifest.blocks))
-    if not held:
-        return HeldBlocks(cache, names, [])
+    if not held or (one_machine and manifest.size <= _QUICKER_THAN_A_TASK):
+        return HeldBlocks(cache, names, [ray.put(cache.block(name)) for name in names[:held]])
     tasks = one_block_each("hold", [{"name": name} for name in names[:held]])
     loaded = tasks.map_batches(
         load_block, batch_size=None, batch_format="pyarrow", num_cpus=unreserved_if_crowded()

@@ -60,6 +60,7 @@ class Feed:
     def __init__(self, agenda: Agenda, tasks: Iterator[Task], blocks: HeldBlocks, elsewhere: bool = False) -> None:
         self.agenda = agenda
         self.waited_s = 0.0
+        self._next: Arrays | None = None
         self._batches = self._stream(tasks, blocks, elsewhere)
 
     def _stream(self, tasks: Iterator[Task], blocks: HeldBlocks, elsewhere: bool) -> Generator[Arrays]:
@@ -67,10 +68,17 @@ class Feed:
             for task, table in zip(some, _cut_tasks(self.agenda, some, blocks, elsewhere), strict=True):
                 yield from self.agenda.batches(task, unpack(table))
 
+    def peek(self) -> Arrays | None:
+        """The next batch, which stays the next. None at the end."""
+        if self._next is None:
+            asked = time.perf_counter()
+            self._next = next(self._batches, None)
+            self.waited_s += time.perf_counter() - asked
+        return self._next
+
     def next_batch(self) -> Arrays:
-        asked = time.perf_counter()
-        batch = next(self._batches)
-        self.waited_s += time.perf_counter() - asked
+        batch, self._next = self.peek(), None
+        assert batch is not None
         return batch
 
     def validation_batches(self) -> Iterator[Arrays]:

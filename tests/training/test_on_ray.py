@@ -173,6 +173,13 @@ def test_raising_the_limit_goes_on_as_if_never_stopped(runs):
     pd.testing.assert_frame_equal(read(resumed, "audit"), read(runs[1], "audit"))
 
 
+def test_the_stock_forward_pass_and_the_tuned_one_resume_each_other(runs):
+    for steps, forward in ((3, "stock"), (6, "tuned"), (10, "stock")):
+        sections = {"model": {"forward": forward}, "train": {"max_steps": steps}}
+        run = raypipe.train(changed(runs[1], name="switched", **sections))
+    np.testing.assert_allclose(read(run, "metrics.csv").train_loss, read(runs[1], "metrics.csv").train_loss, rtol=1e-4)
+
+
 def test_early_stopping_keeps_the_best_weights(folder):
     """With no known inputs some parameters are unused, which DDP must survive."""
     job = job_for(

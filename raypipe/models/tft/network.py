@@ -1,6 +1,8 @@
-"""The stock TFT, fed from raypipe's batches."""
+"""The stock TFT, fed from raypipe's batches. Its own forward pass is one of three that compute the same."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +12,9 @@ from torch import Tensor, nn
 
 from raypipe.data.encoders import Encoders
 from raypipe.job import Job
+from raypipe.models.flat import FlatParameters
 from raypipe.models.tensors import Batch, QuantileModel
+from raypipe.models.tft.fused import fused_forward
 from raypipe.models.tft.settings import Settings
 from raypipe.models.tft.variables import Variables
 
@@ -60,6 +64,10 @@ def _still_normalised(output: dict[str, Tensor]) -> Tensor:
     return output["prediction"]
 
 
+def _stock_forward(tft: TemporalFusionTransformer, inputs: Batch) -> Tensor:
+    return tft(inputs)["prediction"]
+
+
 class Network(QuantileModel):
     def __init__(self, job: Job, encoders: Encoders) -> None:
         super().__init__(job)
@@ -67,10 +75,19 @@ class Network(QuantileModel):
         self.target_scalers = encoders.target_scalers
         self.history = job.window.max_encoder_length
         self.tft = stock_model(job, encoders, output_transformer=_still_normalised)
+        self.is_stock = Settings.of(job).forward == "stock"
+        self._forward: Callable[[Batch], Tensor] = partial(_stock_forward if self.is_stock else fused_forward, self.tft)
+
+    def tune_for_cpu(self, threads: int) -> FlatParameters | None:
+        if self.is_stock:
+            return None
+        from raypipe.models.tft.tuned.function import TunedTFT
+
+        self._forward = tuned = TunedTFT(self.tft, threads)
+        return tuned.parameters
 
     def forward(self, batch: Batch) -> Tensor:
-        quantiles: Tensor = self.tft(self.stock_input(batch))["prediction"]
-        return quantiles
+        return self._forward(self.stock_input(batch))
 
     def stock_input(self, batch: Batch) -> dict[str, Tensor]:
         """What TimeSeriesDataSet's loader would give, with zeros for the unknown inputs of the horizon."""

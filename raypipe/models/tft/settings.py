@@ -1,6 +1,6 @@
 """`model.kind: tft`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from raypipe.job_data import CATEGORICAL_ROLES, DataSettings
 from raypipe.job_model import DEFAULT_QUANTILES, ModelSettings, Quantiles
@@ -26,6 +26,9 @@ class Settings(ModelSettings):
     add_relative_time_idx: bool = True
     add_target_scales: bool = True
     add_encoder_length: bool = True
+    forward: Literal["tuned", "stock"] = "tuned"
+
+    free_on_resume = ("forward",)
 
     @staticmethod
     def of(job: "Job") -> "Settings":
