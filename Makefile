@@ -5,7 +5,7 @@ SEED ?= 0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-all chaos lint cluster-up submit cluster-down
+.PHONY: install demo test test-all chaos bench lint cluster-up submit cluster-down
 
 install: $(INSTALLED)
 
@@ -25,6 +25,10 @@ test-all: install
 
 chaos: install
 	CHAOS_SEED=$(SEED) $(BIN)/pytest -m chaos --capture=no
+
+bench: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/speed/compare.py
 
 lint: install
 	$(BIN)/ruff check .

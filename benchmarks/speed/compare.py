@@ -1,0 +1,153 @@
+"""raypipe beside its peers: python benchmarks/speed/compare.py [training|feed|forecast|start ...]
+
+Run it on an idle machine. Each side gets all of its cores, split in each way that could suit it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pandas as pd
+from workload import BATCH, HISTORY, HORIZON, IDS, STRETCHES, paces, write_workload
+
+from raypipe.cluster.machine import LOOPBACK_ENVIRONMENT
+
+CORES = len(os.sched_getaffinity(0))
+SPLITS = [{"ranks": ranks, "threads": CORES // ranks} for ranks in (1, 2, 4) if ranks <= CORES]
+STEPS, TRIAL_STEPS = 255, 25
+
+
+def run(*arguments: object, **environment: str) -> str:
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=1800, env=os.environ | environment)
+    if result.returncode:
+        raise RuntimeError(f"{command} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def peer(name: str, folder: Path, **arguments: object) -> dict:
+    output = run(Path(__file__).with_name("peers.py"), name, json.dumps({"data": str(folder / "data")} | arguments))
+    return json.loads([line for line in output.splitlines() if line.startswith("{")][-1])
+
+
+def train(job: Path, *overrides: str) -> Path:
+    run("-m", "raypipe", "train", job, f"name={(name := uuid.uuid4().hex)}", *overrides)
+    return job.parent / "runs" / name
+
+
+def shown(name: str, values: list[float], note: str = "", digits: int = 0) -> float:
+    middle, low, high = (f"{each(values):,.{digits}f}" for each in (median, min, max))
+    print(f"  {name:62} {middle:>8} ({low} to {high}) {note}", flush=True)
+    return median(values)
+
+
+def training(folder: Path) -> None:
+    job = write_workload(folder, series=1000, days=400)
+    for hidden in (16, 64):
+        print(f"Training at hidden size {hidden}, in windows/s", flush=True)
+        ours, best = [], {}
+        for split in SPLITS:
+            scale = f"scale.workers={split['ranks']}", f"scale.cpus_per_worker={split['threads']}"
+            trained = train(job, f"model.hidden_size={hidden}", f"train.max_steps={STEPS}", *scale)
+            summary = json.loads((trained / "summary.json").read_text())
+            note = f"validation loss {summary['best_val_loss']:.4f}, waiting {summary['data_wait_fraction']:.1%}"
+            ours.append(shown(f"raypipe {split}", paces(pd.read_csv(trained / "metrics.csv").time.tolist()), note))
+        with_loader = {"ranks": 1, "threads": max(CORES - 1, 1), "loaders": 1}
+        for name, splits in {"neuralforecast": SPLITS, "pytorch_forecasting": [*SPLITS, with_loader]}.items():
+            trials = [peer(name, folder, hidden=hidden, steps=TRIAL_STEPS, **split)["paces"] for split in splits]
+            medians = [shown(f"{name} {split}", each) for split, each in zip(splits, trials, strict=True)]
+            best[name], fastest = max(medians), splits[np.argmax(medians)]
+        whole = peer(name, folder, hidden=hidden, steps=STEPS, **fastest)
+        best["whole"] = shown(f"{name}, the fastest for longer", whole["paces"], f"validation loss {whole['loss']:.4f}")
+        print(f"  raypipe over the fastest peer: {', '.join(f'{each / max(best.values()):.1f}x' for each in ours)}")
+
+
+def feed(folder: Path) -> None:
+    import raypipe
+    from raypipe.cluster.connect import connected
+    from raypipe.data.cache import Cache
+    from raypipe.data.prepare import check_source
+    from raypipe.models.tensors import as_tensors
+    from raypipe.windows.agenda import Agenda
+    from raypipe.windows.hold import hold_blocks
+    from raypipe.windows.stream import Feed
+
+    print("The feed alone, in windows/s", flush=True)
+    job, ours = raypipe.Job.load(write_workload(folder, series=1000, days=400), ["train.max_epochs=1000"]), []
+    with connected(job):
+        raypipe.prepare(job)
+        cache = Cache.of(job, check_source(job))
+        agenda, blocks = Agenda.of(job, cache.manifest()), hold_blocks(cache, cache.manifest(), 10**9)
+        for streams in (1, 2):
+            with ExitStack() as stack:
+                starts = [agenda.plan.steps_per_epoch * 100 * number for number in range(streams)]
+                feeds = [stack.enter_context(closing(Feed(agenda, agenda.tasks(at), blocks))) for at in starts]
+                stretches = []
+                for _ in range(1 + STRETCHES):
+                    began = time.perf_counter()
+                    batches = (as_tensors(feeds[number % streams].next_batch()) for number in range(200_000 // BATCH))
+                    stretches.append(sum(len(each["weight"]) for each in batches) / (time.perf_counter() - began))
+            ours.append(shown(f"raypipe, {streams} streams", stretches[1:]))
+    stock = [shown(f"TimeSeriesDataSet, {n} loaders", peer("loader", folder, loaders=n)["paces"]) for n in (0, CORES)]
+    print(f"  raypipe over the stock loader: {max(ours) / max(stock):.1f}x")
+
+
+def seconds(work) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def forecast(folder: Path) -> None:
+    print("Forecasting 100,000 series from files to files, in seconds", flush=True)
+    job = write_workload(folder, series=100_000, days=HISTORY + HORIZON)
+    trained, out = train(job, "train.max_steps=20", "validation.length=0"), folder / "stock.parquet"
+    command = "-m", "raypipe", "predict", trained, "--origin", HISTORY, "--out", folder / "out"
+    ours = shown("raypipe", [seconds(lambda: run(*command)) for _ in range(3)], digits=1)
+    stock = []
+    for split in ({"threads": CORES, "loaders": 0}, {"threads": max(CORES - 1, 1), "loaders": 1}):
+        arguments = {"checkpoint": str(trained / "model.ckpt"), "out": str(out), **split}
+        taken = seconds(lambda: peer("predict", folder, **arguments))  # noqa: B023
+        stock.append(shown(f"pytorch_forecasting {split}", [taken], digits=1))
+    both = pd.read_parquet(folder / "out").merge(
+        pd.read_parquet(out), left_on=[*IDS, "day"], right_on=[*IDS, "time_idx"]
+    )
+    difference = (both.p50_x - both.p50_y).abs().max()
+    print(f"  raypipe is {min(stock) / ours:.1f}x as fast; {len(both):,} medians differ by {difference:.1g} at most")
+
+
+def start(folder: Path) -> None:
+    print("From the command to the end of the first step, on 2 workers, in seconds", flush=True)
+    job = write_workload(folder, series=1000, days=400)
+    # Without this file in its home, a stock Ray head asks the cloud metadata addresses where it runs.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+    environment = LOOPBACK_ENVIRONMENT | {"HOME": str(folder), "GLOO_SOCKET_IFNAME": "lo"}
+
+    def first_step(way: str) -> float:
+        began = time.time()
+        if way == "raypipe":
+            return pd.read_csv(train(job, "train.max_steps=2", "scale.workers=2") / "metrics.csv").time[0] - began
+        run(Path(__file__).with_name("stock_start.py"), folder, 2, way, **environment)
+        return float((folder / "first_step").read_text()) - began
+
+    first_step("raypipe")  # fills the caches
+    rounds = pd.DataFrame([{way: first_step(way) for way in ("raypipe", "ray-data", "no-data")} for _ in range(3)])
+    ours, *stock = (shown(way, rounds[way].tolist(), digits=1) for way in rounds)
+    print(
+        f"  raypipe takes {ours / stock[0]:.2f} of the script with Ray Data, and {ours / stock[1]:.2f} of that without"
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (training, feed, forecast, start)}
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
