@@ -18,7 +18,7 @@ from raypipe.data.prepare import check_source
 from raypipe.models.tensors import as_tensors
 from raypipe.windows.agenda import Agenda
 from raypipe.windows.hold import hold_blocks
-from raypipe.windows.stream import Feed
+from raypipe.windows.stream import Feed, task_bytes
 
 PATCHES, PATCH, HORIZON, BATCH = 31, 32, 32, 64
 SECONDS = 4
@@ -59,7 +59,8 @@ def compare(job: raypipe.Job, series: list[np.ndarray]) -> None:
         return [torch.stack(each) for each in zip(*windows, strict=True)]
 
     cache = Cache.of(job, check_source(job))
-    agenda, blocks = Agenda.of(job, cache.manifest()), hold_blocks(cache, cache.manifest(), 10**9)
+    agenda = Agenda.of(job, cache.manifest(), task_bytes=task_bytes())
+    blocks = hold_blocks(cache, cache.manifest(), 10**9)
     with closing(Feed(agenda, agenda.tasks(0), blocks)) as feed:
         feed.next_batch()
         ours = [pace(lambda: as_tensors(feed.next_batch())) for _ in range(3)]

@@ -17,7 +17,7 @@ from raypipe.data.prepare import check_source
 from raypipe.models.tensors import as_tensors
 from raypipe.windows.agenda import Agenda
 from raypipe.windows.hold import hold_blocks
-from raypipe.windows.stream import Feed
+from raypipe.windows.stream import Feed, task_bytes
 
 BATCH, SECONDS = 1024, 10
 
@@ -60,7 +60,8 @@ if __name__ == "__main__":
         job, began = raypipe.Job.load(ROOT / "jobs/zarr.yaml", overrides), time.perf_counter()
         with connected(job):
             rows, cache = raypipe.prepare(job)["rows"], Cache.of(job, check_source(job))
-            agenda, blocks = Agenda.of(job, cache.manifest()), hold_blocks(cache, cache.manifest(), 10**10)
+            agenda = Agenda.of(job, cache.manifest(), task_bytes=task_bytes())
+            blocks = hold_blocks(cache, cache.manifest(), 10**10)
             with closing(Feed(agenda, agenda.tasks(0), blocks)) as feed:
                 first, streaming = feed.next_batch(), time.perf_counter()
                 fed = sum(len(as_tensors(feed.next_batch())["row"]) for _ in range(agenda.last_step - 1))

@@ -78,14 +78,15 @@ def feed(folder: Path) -> None:
     from raypipe.models.tensors import as_tensors
     from raypipe.windows.agenda import Agenda
     from raypipe.windows.hold import hold_blocks
-    from raypipe.windows.stream import Feed
+    from raypipe.windows.stream import Feed, task_bytes
 
     print("The feed alone, in windows/s", flush=True)
     job, ours = raypipe.Job.load(write_workload(folder, series=1000, days=400), ["train.max_epochs=1000"]), []
     with connected(job):
         raypipe.prepare(job)
         cache = Cache.of(job, check_source(job))
-        agenda, blocks = Agenda.of(job, cache.manifest()), hold_blocks(cache, cache.manifest(), 10**9)
+        agenda = Agenda.of(job, cache.manifest(), task_bytes=task_bytes())
+        blocks = hold_blocks(cache, cache.manifest(), 10**9)
         for streams in (1, 2):
             with ExitStack() as stack:
                 starts = [agenda.plan.steps_per_epoch * 100 * number for number in range(streams)]

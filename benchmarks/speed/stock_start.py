@@ -23,7 +23,7 @@ class Line(lightning.LightningModule):
         self.layer = torch.nn.Linear(1, 1)
 
     def training_step(self, batch: dict) -> torch.Tensor:
-        return self.layer(batch["sales"][:, None]).square().mean()
+        return self.layer(batch["sales"][:, None].float()).square().mean()
 
     def on_train_batch_end(self, *_) -> None:
         (folder / "first_step").write_text(str(time.time()))
@@ -33,7 +33,7 @@ class Line(lightning.LightningModule):
 
 
 def loop() -> None:
-    batches = [{"sales": torch.ones(64)}]
+    batches = torch.utils.data.DataLoader([{"sales": 1.0}] * 128, 64)
     if with_data:
         batches = ray.train.get_dataset_shard("train").iter_torch_batches(batch_size=64)
     trainer = lightning.Trainer(

@@ -15,16 +15,22 @@ from raypipe.outages import patiently, storage_failure
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_REST_S = 0.05
+_SHORTEST_REST_S, _LONGEST_REST_S = 0.001, 0.05
 _STALLED_STREAM_S = 300  # then the stream fails, and the workers start anew
 
 
 class _RestWhileAhead(ExecutionCallback):
-    """Held back by a slower consumer, Ray Data's scheduling loop spins and takes half of that process's time."""
+    """Held back by a slower consumer, Ray Data's scheduling loop spins and takes half of that process's time.
+
+    The rests grow while output waits, so a fast consumer is not held up by them.
+    """
+
+    _rest_s = 0.0
 
     def on_execution_step(self, executor: Any) -> None:
-        if not executor._consumer_idling():
-            time.sleep(_REST_S)
+        grown = min(max(2 * self._rest_s, _SHORTEST_REST_S), _LONGEST_REST_S)
+        self._rest_s = 0 if executor._consumer_idling() else grown
+        time.sleep(self._rest_s)
 
 
 def one_block_each(name: str, rows: list[dict[str, Any]], prefetch_bytes: int | None = None) -> ray.data.Dataset:

@@ -17,7 +17,7 @@ from raypipe.training.board import Link
 from raypipe.training.checkpoints import Checkpoint
 from raypipe.training.events import Ended
 from raypipe.windows.agenda import Agenda
-from raypipe.windows.stream import Feed, has_windowing_node
+from raypipe.windows.stream import Feed, has_windowing_node, task_bytes
 
 if TYPE_CHECKING:
     from raypipe.training.module import Forecaster
@@ -77,7 +77,7 @@ def train(assignment: Assignment, link: Link, rank: int, ranks: int) -> None:
     job, folder, manifest = assignment.job, assignment.folder, assignment.manifest
     keep_freed_memory()
     start = join(assignment, link, rank, ranks, _broadcast)
-    progress, agenda = start.state.progress, Agenda.of(job, manifest, rank, ranks)
+    progress, agenda = start.state.progress, Agenda.of(job, manifest, rank, ranks, task_bytes())
     audit = None
     if job.train.audit:
         audit = Audit(folder.pending_audit, rank, job.data, assignment.cache, manifest, assignment.id_types)

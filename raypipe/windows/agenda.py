@@ -34,16 +34,18 @@ class Agenda:
     last_step: int
     rank: int = 0
     ranks: int = 1
+    task_bytes: int = TASK_BYTES
 
     @classmethod
-    def of(cls, job: Job, manifest: Manifest, rank: int = 0, ranks: int = 1) -> "Agenda":
+    def of(cls, job: Job, manifest: Manifest, rank: int = 0, ranks: int = 1, task_bytes: int = TASK_BYTES) -> "Agenda":
         train, counts = job.train, manifest.window_counts("training")
         batch = train.batch_size if job.model.framework == "torch" else int(counts.sum())  # a boosting round
         plan = Plan(counts, batch, train.seed, blocks_are_samples=job.data.layout == "table")
         cutter = job.model.cutter(job, manifest.table_scalers)
         limits = [train.max_steps, (train.max_epochs or 0) * plan.steps_per_epoch]
         last_step = min(limit for limit in limits if limit)
-        return cls(plan, cutter, manifest.window_counts("validation"), job.validation.every, last_step, rank, ranks)
+        held_out = manifest.window_counts("validation")
+        return cls(plan, cutter, held_out, job.validation.every, last_step, rank, ranks, task_bytes)
 
     def next_validation(self, steps_done: int) -> int:
         """The next number of steps, above `steps_done`, after which the model is validated or training ends."""
@@ -66,7 +68,7 @@ class Agenda:
 
     @property
     def _batches_a_task(self) -> int:
-        return min(max(TASK_BYTES // (self._rank_batch * self.cutter.window_bytes), 1), _MOST_BATCHES_A_TASK)
+        return min(max(self.task_bytes // (self._rank_batch * self.cutter.window_bytes), 1), _MOST_BATCHES_A_TASK)
 
     def validation_tasks(self) -> Iterator[Task]:
         mine = share(int(self.validation_counts.sum()), self.rank, self.ranks)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from raypipe.data.inputs import Inputs
 from raypipe.data.packing import Arrays
@@ -17,6 +18,21 @@ from raypipe.data.split import Split
 from raypipe.job import Job
 from raypipe.job_data import Normalization
 from raypipe.windows.plan import Windows, locate
+
+
+def stretches(values: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """[start, length, ..]: the rows from each start on, each copied in one piece. Past the end, the last repeats."""
+    if (count := len(values) - length + 1) <= starts.max(initial=0):
+        return values.take(starts[:, None] + np.arange(length), axis=0, mode="clip")
+    return np.asarray(
+        as_strided(values, (count, length, *values.shape[1:]), values.strides[:1] + values.strides)[starts]
+    )
+
+
+def _normalised(level: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    level -= scale[:, :1]
+    level /= scale[:, 1:]
+    return level.astype(np.float32)
 
 
 class Cutter:
@@ -81,32 +97,32 @@ class SeriesCutter(WindowCutter):
     def cut_at(self, block: Arrays, segments: np.ndarray, origins: np.ndarray, earliest: np.ndarray) -> Arrays:
         lengths = np.minimum(origins - earliest, self.history)
         in_history = np.arange(self.history) < lengths[:, None]
-        past = np.minimum((origins - lengths)[:, None] + np.arange(self.history), origins[:, None] - 1)
-        future = origins[:, None] + np.arange(self.horizon)
 
-        level = block["level"][past]
+        def past(name: str) -> np.ndarray:
+            return stretches(block[name], origins - lengths, self.history)
+
+        def future(name: str) -> np.ndarray:
+            return stretches(block[name], origins, self.horizon)
+
+        level = past("level")
         if self.normalize == "window":
             scale = window_scales(level, in_history)
         elif self.normalize == "series":
             scale = block["scale"][segments]
         else:
             scale = np.tile([0.0, 1.0], (len(origins), 1))
-        batch = {
-            "past_target": ((level - scale[:, :1]) / scale[:, 1:]).astype(np.float32),
-            "past_cat": block["cat"].take(past, axis=0),
-            "past_real": block["real"].take(past, axis=0),
-        }
+        batch = {"past_target": _normalised(level, scale), "past_cat": past("cat"), "past_real": past("real")}
         if not in_history.all():
             for values in batch.values():
                 values[~in_history] = 0
         return batch | {
             "past_length": lengths,
-            "future_cat": block["cat"].take(future, axis=0)[..., : len(self.inputs.known_categoricals)],
-            "future_real": block["real"].take(future, axis=0)[..., : len(self.inputs.known_reals)],
+            "future_cat": future("cat")[..., : len(self.inputs.known_categoricals)],
+            "future_real": future("real")[..., : len(self.inputs.known_reals)],
             "static_cat": block["static_cat"][segments],
             "static_real": block["static_real"][segments],
             "scale": scale,
-            "target": block["target"][future],
-            "scaled_target": ((block["level"][future] - scale[:, :1]) / scale[:, 1:]).astype(np.float32),
-            "weight": block["weight"][future],
+            "target": future("target"),
+            "scaled_target": _normalised(future("level"), scale),
+            "weight": future("weight"),
         }

@@ -26,14 +26,17 @@ class HeldBlocks:
     _missed: set[int] = field(default_factory=set, init=False)
     _impatient_until: float = field(default=0.0, init=False)
 
-    def reader(self, kept: int) -> Callable[[int], Arrays]:
-        """Gives a block by its number. The last `kept` that came from the cache are not read again."""
+    def reader(self, kept: int, pin: bool = False) -> Callable[[int], Arrays]:
+        """Gives a block by its number. The last `kept` that came from the cache are not read again.
+
+        With `pin`, nor are those from the store, which cannot spill them meanwhile.
+        """
 
         @lru_cache(kept)
         def from_cache(number: int) -> Arrays:
             return unpack(self.cache.block(self.names[number]))
 
-        return lambda number: self._from_store(number) or from_cache(number)
+        return lru_cache(kept * pin)(lambda number: self._from_store(number) or from_cache(number))
 
     def _from_store(self, number: int) -> Arrays | None:
         """A block whose node is lost is not waited for, since Ray may take minutes to rebuild it."""

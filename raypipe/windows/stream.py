@@ -12,12 +12,23 @@ import ray.data
 
 from raypipe.cluster.stages import one_block_each
 from raypipe.data.packing import Arrays, pack, unpack
+from raypipe.process import keep_freed_memory
 from raypipe.windows.agenda import TASK_BYTES, Agenda, Task
 from raypipe.windows.hold import HeldBlocks
 
 WINDOWING_RESOURCE = "windowing"
 _TASKS_A_DATASET = 512  # Ray Data lists a data set's inputs up front, so a long run is a chain of them
-_PREFETCH_BYTES = 3 * TASK_BYTES
+_TASKS_AHEAD = 3
+_LARGEST_TASK_BYTES = 32_000_000
+_MOST_BLOCKS_PINNED = 32
+_TASKS_A_STORE = 24  # for each CPU, which leaves most of the store to the blocks
+
+
+def task_bytes() -> int:
+    """As large as the object stores have room for: Ray Data's cost for a task is that of cutting some megabytes."""
+    resources = ray.cluster_resources()
+    room = resources.get("object_store_memory", 0) // max(resources.get("CPU", 0), 1) // _TASKS_A_STORE
+    return int(min(max(room, TASK_BYTES), _LARGEST_TASK_BYTES))
 
 
 def has_windowing_node(rank: int, can_grow: bool) -> bool:
@@ -28,7 +39,9 @@ def has_windowing_node(rank: int, can_grow: bool) -> bool:
 
 class CutWindows:
     def __init__(self, agenda: Agenda, blocks: HeldBlocks) -> None:
-        self.agenda, self.get_block = agenda, blocks.reader(kept=agenda.blocks_in_use)
+        keep_freed_memory()
+        has_room = agenda.task_bytes == _LARGEST_TASK_BYTES and agenda.blocks_in_use <= _MOST_BLOCKS_PINNED
+        self.agenda, self.get_block = agenda, blocks.reader(agenda.blocks_in_use, pin=has_room)
 
     def __call__(self, task: pa.Table) -> pa.Table:
         return pack(self.agenda.cut(Task(**task.to_pylist()[0]), self.get_block))
@@ -36,7 +49,7 @@ class CutWindows:
 
 def _cut_tasks(agenda: Agenda, tasks: list[Task], blocks: HeldBlocks, elsewhere: bool) -> Iterator[pa.Table]:
     name = f"windows-rank{agenda.rank}"
-    dataset = one_block_each(name, [asdict(task) for task in tasks], prefetch_bytes=_PREFETCH_BYTES)
+    dataset = one_block_each(name, [asdict(task) for task in tasks], _TASKS_AHEAD * agenda.task_bytes)
     # Beside its trainer, windowing reserves nothing, and so cannot be starved.
     place: dict[str, Any] = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
     if elsewhere:

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from raypipe.data import blocks
-from raypipe.windows import agenda as agenda_module
 from raypipe.windows.agenda import Agenda
 from tests.helpers import Prepared, assert_same_arrays, job_for, sales_frame
 
@@ -10,13 +9,12 @@ from tests.helpers import Prepared, assert_same_arrays, job_for, sales_frame
 @pytest.fixture
 def prepared(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(agenda_module, "TASK_BYTES", 5000)
     sections = {"train": {"batch_size": 20, "max_steps": 15}, "validation": {"length": 5, "every": 5}}
     return Prepared(job_for(sales_frame((40, 33, 27, 40, 21, 28)), tmp_path, **sections))
 
 
 def batches_of(prepared, split, rank=0, ranks=1, start=0):
-    agenda = Agenda.of(prepared.job, prepared.manifest, rank, ranks)
+    agenda = Agenda.of(prepared.job, prepared.manifest, rank, ranks, task_bytes=5000)
     tasks = agenda.validation_tasks() if split == "validation" else agenda.tasks(start)
     return [
         batch

@@ -18,6 +18,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from raypipe.models.compiled import compiled
+
 LANES = 16
 Vector = Any
 Rows = Annotated[np.ndarray, types.float32[:, :, :]]  # only the stride of the rows may vary
@@ -32,14 +34,11 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compiles it for its annotations, or loads what an earlier process compiled. numba fails on `:=`."""
+    """Compiles it for its annotations. numba fails on `:=`."""
     hints = [each.annotation for each in inspect.signature(function).parameters.values()]
     function.__qualname__ += f"_{_SOURCES}"  # names the cache entry; numba would notice a change in one file only
     signature = types.void(*(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints))
-    try:
-        return numba.njit(signature, cache=True, **_OPTIONS)(function)
-    except (RuntimeError, OSError):  # there is no folder to keep it in
-        return numba.njit(signature, **_OPTIONS)(function)
+    return compiled(function, signature, **_OPTIONS)
 
 
 helper = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
