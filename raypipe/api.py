@@ -1,5 +1,6 @@
 """The commands as Python functions. Each joins the cluster at `address`, or starts a private one."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,22 +8,31 @@ from typing import Any
 from raypipe.command import Needs, command, require_writable
 from raypipe.data.cache import cache_root
 from raypipe.data.prepare import check_source
+from raypipe.data.side_tables import with_side_columns
 from raypipe.data.timegrid import TimeValue
-from raypipe.job import Job
+from raypipe.job import Job, with_data
+from raypipe.job_values import listed
 from raypipe.preparing import prepared
 from raypipe.retail_demo import DEMO_FOLDER, run_demo
 from raypipe.run import Forecasts, PathLike, Run
 from raypipe.run_folder import RunFolder
 from raypipe.training.driver import next_command, trained
+from raypipe.training.resume import reading_as_its_run
 
 JobLike = Job | PathLike | dict[str, Any]
 
 
 def _as_job(job: JobLike) -> Job:
-    if isinstance(job, Job):
-        # Its fields may have been assigned to since it was checked.
-        return Job(**job.model_dump(exclude={"model"}), model=job.model.as_given())
-    return Job(**job) if isinstance(job, dict) else Job.load(job)
+    if not isinstance(job, Job):
+        job = Job(**job) if isinstance(job, dict) else Job.load(job)
+    return reading_as_its_run(with_side_columns(with_data(job)))
+
+
+def init(path: PathLike | Sequence[PathLike], overrides: Sequence[str] = ()) -> str:
+    """Look at the data, and return a job file that marks its guesses. `overrides` settle what is known."""
+    from raypipe.guessing.job_text import guessed_job
+
+    return guessed_job(list(map(os.fspath, listed(path))), overrides)
 
 
 def prepare(job: JobLike, address: str | None = None) -> dict[str, Any]:
@@ -49,9 +59,10 @@ def predict(
     data: PathLike | Sequence[PathLike] | None = None,
     origin: TimeValue | None = None,
     address: str | None = None,
+    overrides: Sequence[str] = (),
 ) -> Forecasts:
     """See `Run.predict`."""
-    return Run(run).predict(out, data, origin, address)
+    return Run(run).predict(out, data, origin, address, overrides)
 
 
 def export(run: PathLike) -> str:

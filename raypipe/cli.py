@@ -64,6 +64,18 @@ def demo(
 
 
 @app.command()
+def init(
+    path: Annotated[str, typer.Argument(help="A file, folder, glob or URI.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY.PATH=VALUE]...", help="What not to guess, such as data.target=sales."),
+    ] = None,
+) -> None:
+    """Look at the data and print a job file."""
+    print(raypipe.init(path, overrides or []), end="")
+
+
+@app.command()
 def prepare(job: JobFile, overrides: Overrides = None, address: Address = None) -> None:
     """Read, check and cache the data. Training does this when needed."""
     raypipe.prepare(raypipe.Job.load(job, overrides or []), address)
@@ -78,6 +90,10 @@ def train(job: JobFile, overrides: Overrides = None, address: Address = None) ->
 @app.command()
 def predict(
     run: RunPath,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[data.KEY=VALUE]...", help="How the files are spelled, if not as in training."),
+    ] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: RUN/forecasts.")] = None,
     data: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="May be repeated. Default: the training data.")
@@ -89,7 +105,7 @@ def predict(
     address: Address = None,
 ) -> None:
     """Write one forecast a series, or one for each row of a table, as parquet."""
-    raypipe.predict(run, out, data, origin, address)
+    raypipe.predict(run, out, data, origin, address, overrides or [])
 
 
 @app.command()

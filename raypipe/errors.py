@@ -22,6 +22,14 @@ class InputError(RaypipeError):
     """The job or the data is wrong. The command exits with status 2."""
 
 
+class RowError(InputError):
+    """Some rows are wrong. Where they are gathered, their files are known only by number."""
+
+    def __init__(self, message: str, files: Iterable[int] = ()) -> None:
+        super().__init__(message)
+        self.files = sorted({int(number) for number in files if number >= 0})
+
+
 def suggest(wrong: str, choices: Iterable[str], plural: str, most: int = 30) -> str:
     """Name the choice that `wrong` is a misspelling of, or else list the choices."""
     by_lower_case = {choice.lower(): choice for choice in choices}

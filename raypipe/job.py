@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from raypipe import limits
 from raypipe.job_data import DataSettings
 from raypipe.job_file import explain, read_settings
 from raypipe.job_model import ModelSettings, settings_class
@@ -55,6 +56,8 @@ class WindowSettings(Section):
                 f"min_encoder_length ({self.min_encoder_length}) is above max_encoder_length "
                 f"({self.max_encoder_length}). Lower it."
             )
+        if (steps := self.max_encoder_length + self.max_prediction_length) > limits.WINDOW_STEPS:
+            raise ValueError(f"a window of {steps:,} steps is over the limit of {limits.WINDOW_STEPS:,}. Shorten it.")
         return self
 
     @property
@@ -248,6 +251,17 @@ class Job(Section):
 
 
 _A_ROW = WindowSettings(max_encoder_length=1, max_prediction_length=1)
+
+
+def stored_job(settings: dict[str, Any]) -> Job:
+    """The job that a run keeps. One from before there was a choice goes on reading its data as it did."""
+    return Job(**settings | {"data": {"reading_version": 1} | settings["data"]})
+
+
+def with_data(job: Job, **changes: Any) -> Job:
+    """Checked anew, since a job's fields may also have been assigned to."""
+    settings = job.model_dump(exclude={"model"})
+    return Job(**settings | {"data": settings["data"] | changes}, model=job.model.as_given())
 
 
 def _model_class(settings: dict[str, Any]) -> type[ModelSettings]:

@@ -1,13 +1,19 @@
 """The job's `data` section: the files, their layout and the role of each column."""
 
+import codecs
+import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from raypipe.job_values import Columns, Count, FilterValue, PathText, Section, Text, Time, distinct, listed
+from raypipe import limits
+from raypipe.job_values import Columns, Count, FilterValue, PathText, Section, Text, Time, Whole, distinct, listed
 
-Layout = Literal["long", "wide", "table"]
+Layout = Literal["long", "wide", "rows", "table"]
+DecimalMark = Literal[".", ","]
 CalendarFeature = Literal[
     "quarter", "month", "week_of_year", "day_of_year", "day_of_month", "day_of_week", "hour", "minute"
 ]
@@ -18,7 +24,20 @@ CATEGORICAL_ROLES = ("static_categoricals", "time_varying_known_categoricals", "
 REAL_ROLES = ("static_reals", "time_varying_known_reals", "time_varying_unknown_reals")
 SERIES_ID = "series"  # of the wide layout
 TABLE_KEYS = ("features", "fill_value")
-_SERIES_KEYS = (*CATEGORICAL_ROLES, *REAL_ROLES, "calendar", "transformation", "gaps", "duplicates")
+_SERIES_KEYS = (
+    *(*CATEGORICAL_ROLES, *REAL_ROLES, "calendar", "transformation"),
+    *("gaps", "max_gap", "duplicates", "null_ids", "snap_times", "static_path", "static_keys"),
+)
+# What tells how the files spell their values, and so may differ between training and a forecast.
+READING_KEYS = (
+    *("encoding", "delimiter", "header_line", "decimal", "missing_values", "time_format", "time_zone"),
+    *("null_ids", "snap_times", "static_path", "static_keys"),
+)
+READING_VERSION = 2
+_TIME_FORMATS = (
+    *("day_first", "month_first", "year_first", "integer", "utc"),
+    *("yyyymmdd", "yyyymm", "yyyyww", "yyyymmddhh", "yyyymmddhhmm", "yyyymmddhhmmss"),
+)
 
 
 class ValueRange(Section):
@@ -50,6 +69,56 @@ class DataSettings(Section):
     filters: dict[Text, ValueRange | list[FilterValue | None]] = {}
     features: Columns = []
     fill_value: float | None = None
+    max_gap: Whole | None = None
+    null_ids: Literal["error", "drop"] = "error"
+    snap_times: Literal["none", "down", "nearest"] = "none"
+    static_path: Annotated[list[PathText], BeforeValidator(listed)] = []
+    static_keys: dict[Text, Text] = {}
+    time_format: Text | None = None
+    time_zone: Text | None = None
+    missing_values: Annotated[list[Text], BeforeValidator(listed)] = []
+    decimal: DecimalMark | None = None
+    encoding: Text | None = None
+    delimiter: Annotated[str, Field(pattern=r"^[\t !#-~]$")] | None = None
+    header_line: Whole | None = None
+    reading_version: Annotated[Count, Field(le=READING_VERSION)] = READING_VERSION
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _a_tab_by_name(cls, delimiter: Any) -> Any:
+        return "\t" if delimiter in ("tab", "\\t") else delimiter
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding!r} is no encoding. Use a name such as utf-8, cp1250 or shift_jis.") from None
+        return "utf-8-sig" if encoding and codecs.lookup(encoding).name == "utf-8" else encoding
+
+    @field_validator("time_format")
+    @classmethod
+    def _check_time_format(cls, given: str | None) -> str | None:
+        if given and given not in _TIME_FORMATS and "%" not in given:
+            raise ValueError(
+                f"{given!r} is neither a pattern such as '%d.%m.%Y' nor one of {', '.join(_TIME_FORMATS)}."
+            )
+        try:
+            if given and "%" in given:
+                datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(given), given)
+        except (ValueError, re.error) as error:
+            raise ValueError(f"{given!r} is no pattern of strptime: {error}. Correct it.") from None
+        return given
+
+    @field_validator("time_zone")
+    @classmethod
+    def _check_time_zone(cls, zone: str | None) -> str | None:
+        try:
+            ZoneInfo(zone or "UTC")
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{zone!r} is no time zone. Use a name such as Europe/Berlin or UTC.") from None
+        return zone
 
     @field_validator("filters", mode="before")
     @classmethod
@@ -72,8 +141,8 @@ class DataSettings(Section):
         for key in _SERIES_KEYS if self.layout == "table" else TABLE_KEYS:
             if getattr(self, key) != DataSettings.model_fields[key].default:
                 raise ValueError(f"{key} does not apply to layout: {self.layout}. Remove it, or change the layout.")
-        for key in {"long": ("time", "target"), "wide": (), "table": ("target",)}[self.layout]:
-            if getattr(self, key) is None:
+        for key in {"long": ("time", "target"), "wide": (), "rows": ("group_ids",), "table": ("target",)}[self.layout]:
+            if not getattr(self, key):
                 raise ValueError(f"layout: {self.layout} needs data.{key}. Add it.")
         for key in ("start", "end", "frequency", "calendar") if self.time is None else ():
             if getattr(self, key) not in (None, []):
@@ -86,6 +155,25 @@ class DataSettings(Section):
             if self.group_ids not in ([], [SERIES_ID]):
                 raise ValueError("in layout: wide each column is a series. Remove group_ids.")
             self.group_ids = [SERIES_ID]
+        varying = set(self.inputs) - {*self.static_categoricals, *self.static_reals, self.time}
+        if self.layout == "rows" and varying:
+            raise ValueError(f"in layout: rows, {min(varying)!r} has one value a series. List it as static.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_what_goes_together(self) -> Self:
+        if self.max_gap is not None and self.gaps != "mask":
+            raise ValueError(f"max_gap is for gaps: mask, not {self.gaps}. Remove one.")
+        if self.snap_times != "none" and self.frequency is None:
+            raise ValueError("snap_times needs the step to move them onto. Add data.frequency.")
+        if self.time_format == "utc" and not self.time_zone:
+            raise ValueError("time_format: utc needs the zone to take the times to. Add data.time_zone.")
+        if self.static_path and not self.group_ids:
+            raise ValueError("static_path needs a key to join by. Add data.group_ids.")
+        if strangers := set(self.static_keys) - set(self.group_ids):
+            raise ValueError(f"static_keys has {min(strangers)!r}. Write {{group id: its name in the side table}}.")
+        if len(self.inputs) > limits.SERIES_INPUTS:
+            raise ValueError(f"{len(self.inputs):,} inputs are over the limit of {limits.SERIES_INPUTS:,}. Use fewer.")
         return self
 
     @model_validator(mode="after")
@@ -117,8 +205,13 @@ class DataSettings(Section):
 
     @property
     def targets(self) -> list[str]:
-        """As the files name them. For the wide layout, none stands for all columns without another role."""
+        """As the files name them. For the wide and rows layouts, none stands for all columns without another role."""
         return list(listed(self.target))
+
+    @property
+    def is_melted(self) -> bool:
+        """Whether the target lies in many columns, which are made one as they are read."""
+        return self.layout in ("wide", "rows")
 
     @property
     def inputs(self) -> list[str]:
@@ -127,7 +220,7 @@ class DataSettings(Section):
     @property
     def target_column(self) -> str:
         """Of series, once their rows are in the long layout."""
-        return self.our_name("value") if self.layout == "wide" else self.targets[0]
+        return self.our_name("value") if self.is_melted else self.targets[0]
 
     @property
     def time_column(self) -> str:
@@ -142,7 +235,7 @@ class DataSettings(Section):
 
     def our_name(self, name: str) -> str:
         """The name for a column that raypipe adds: the user's column keeps a contested one."""
-        others = self.filters if self.layout == "wide" else self.targets
+        others = self.filters if self.is_melted else self.targets
         return unclaimed(name, {self.time, self.weight, *self.group_ids, *self.inputs, *others})
 
 

@@ -1,14 +1,20 @@
 """Reading job files and overrides, and wording what is wrong with them."""
 
+import math
 import os
+import re
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from raypipe import limits
 from raypipe.errors import InputError, scrubbed, suggest
+
+_NO_YAML = r"data\.(decimal|delimiter)=[,|:\t]|data\.time_format=%.*"  # overrides that are taken as they are typed
 
 
 class _Loader(yaml.SafeLoader):
@@ -39,12 +45,37 @@ def parse_yaml(content: bytes | str, origin: str) -> Any:
         raise InputError(f"{origin} is not valid YAML: {error}.") from None
 
 
+def _within_limits(content: bytes | str, origin: str) -> Any:
+    """The events are counted first, which takes neither recursion nor memory."""
+    advice = "Give a job file, and shorten long lists with folders and patterns."
+    if len(content) > limits.JOB_FILE_BYTES:
+        raise InputError(f"{origin} is over the limit of {limits.JOB_FILE_BYTES:,} bytes. {advice}")
+    values, unclosed, anchored = 0, list[tuple[str | None, int]](), dict[str | None, float]()
+    with suppress(yaml.YAMLError):  # which parsing words
+        for event in yaml.parse(content, _Loader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                unclosed.append((event.anchor, values))
+                anchored[event.anchor] = math.inf  # if it holds itself
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = unclosed.pop()
+                anchored[anchor] = values - before
+            size = anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            if len(unclosed) > limits.JOB_NESTING or size == math.inf:
+                raise InputError(
+                    f"{origin} is nested deeper than the limit of {limits.JOB_NESTING} levels. Flatten it."
+                )
+            if (values := values + int(size)) > limits.JOB_VALUES:
+                raise InputError(f"{origin} has more than the limit of {limits.JOB_VALUES:,} values. {advice}")
+    return parse_yaml(content, origin)
+
+
 def read_settings(path: str | os.PathLike[str], overrides: Sequence[str]) -> dict[str, Any]:
     try:
-        content = Path(path).expanduser().read_bytes()
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(limits.JOB_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read the job file {path}: {error.strerror}. Check the path.") from None
-    settings = parse_yaml(content, str(path))
+    settings = _within_limits(content, str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a job file: it needs keys such as data and window.")
     settings = {"name": Path(path).stem} | {str(key): value for key, value in settings.items()}
@@ -56,7 +87,7 @@ def read_settings(path: str | os.PathLike[str], overrides: Sequence[str]) -> dic
 def apply_override(settings: dict[str, Any], override: str) -> None:
     key, equals, value = override.partition("=")
     *sections, last = key.strip().split(".")
-    if not equals or not last or "/" in key:
+    if not equals or not last or "/" in key or len(sections) > limits.JOB_NESTING:
         raise InputError(f"The override {override!r} is not key.path=value, such as train.max_epochs=5.")
     for section in sections:
         if settings.get(section) is None:
@@ -64,7 +95,7 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
         settings = settings[section]
         if not isinstance(settings, dict):
             raise InputError(f"The override {override!r} looks inside {section!r}, which has no keys.")
-    parsed = parse_yaml(value, f"The override {key}")
+    parsed = value if re.fullmatch(_NO_YAML, override) else _within_limits(value, f"The override {key}")
     # A run called 007 or 2024-05-01 keeps its spelling.
     settings[last] = value if key == "name" and not isinstance(parsed, str) else parsed
 

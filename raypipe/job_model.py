@@ -44,7 +44,7 @@ class ModelSettings(Section):
 
     kind: str
 
-    layouts: ClassVar[tuple[Layout, ...]] = ("long", "wide")
+    layouts: ClassVar[tuple[Layout, ...]] = ("long", "wide", "rows")
     framework: ClassVar[Literal["torch", "xgboost"]] = "torch"
     train_defaults: ClassVar[dict[str, Any]] = {}
     free_on_resume: ClassVar[tuple[str, ...]] = ()

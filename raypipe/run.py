@@ -15,7 +15,7 @@ from raypipe.data.timegrid import TimeValue
 from raypipe.errors import InputError
 from raypipe.forecast.predict import say_outcome, skipped_series, write_forecasts
 from raypipe.forecast.request import Request
-from raypipe.job import Job, ScaleSettings
+from raypipe.job import Job, ScaleSettings, stored_job
 from raypipe.job_file import parse_yaml
 from raypipe.models.saved import SavedModel, has_model
 from raypipe.run_folder import RunFolder
@@ -32,7 +32,7 @@ _STORE_FOR_FORECASTS = "80MB"  # rows and forecasts go through storage
 class Forecasts:
     path: str  # the parquet data set
     series: int  # how many have a forecast; for a table, its rows
-    skipped: "pd.DataFrame"  # the group ids of those that have none, and the reason
+    skipped: "pd.DataFrame"  # the group ids of those that have none, the reason, and what to supply
 
     def to_pandas(self) -> "pd.DataFrame":
         parts = [file for file in Location.of(self.path).children() if file.name.endswith(".parquet")]
@@ -71,7 +71,7 @@ class Run:
 
     @property
     def job(self) -> Job:
-        return Job(**parse_yaml(self._folder.job.read(), self._folder.job.shown()))
+        return stored_job(parse_yaml(self._folder.job.read(), self._folder.job.shown()))
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -83,14 +83,16 @@ class Run:
         data: PathLike | Sequence[PathLike] | None = None,
         origin: TimeValue | None = None,
         address: str | None = None,
+        overrides: Sequence[str] = (),
     ) -> Forecasts:
         """Forecast each series of `data` (by default the training data) into the folder `out`.
 
         `origin` is the first time to forecast; by default, the step after each series' last target.
+        `overrides`, such as "data.decimal=','", are for files that are spelled otherwise than in training.
         """
         folder = Location.of(out) if out is not None else self._folder.root / "forecasts"
         listed = [data] if isinstance(data, str | os.PathLike) else data or []
-        request = Request.checked(self._folder.model, folder, [os.fspath(each) for each in listed], origin)
+        request = Request.checked(self._folder.model, folder, [os.fspath(each) for each in listed], origin, overrides)
         require_writable(folder, "--out")
         # The machine that forecasts need not be like the one that trained.
         scale = ScaleSettings(workers=1, use_gpu=False, object_store_memory=_STORE_FOR_FORECASTS)

@@ -126,6 +126,7 @@ class Prepared:
             data_fingerprint=self.manifest.fingerprint,
             data_description="",
             weights_step=0,
+            habits=self.source.habits,
         )
         folder = RunFolder.of(self.job)
         SavedModel(card, self.cache.encoders(), self.series, weights).save(folder.model)

@@ -1,22 +1,26 @@
 """What a release stored still opens. tests/released/1 is from commit c897820, with all formats at version 1."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from raypipe import Job
 from raypipe.data.cache import Cache
 from raypipe.data.packing import unpack
+from raypipe.data.prepare import check_source
+from raypipe.job import stored_job, with_data
 from raypipe.models.tensors import as_tensors
 from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 from raypipe.training.checkpoints import Checkpoint, checkpoint_files
-from raypipe.training.resume import require_same_data, require_same_settings
-from tests.helpers import Prepared, assert_same_arrays, predict_here
+from raypipe.training.resume import reading_as_its_run, require_same_data, require_same_settings
+from tests.helpers import Prepared, assert_same_arrays, job_for, predict_here, sales_frame
 
 RELEASED = Path(__file__).parent / "released/1"
 RUN = RunFolder(Location.of(RELEASED / "run"))
@@ -35,7 +39,10 @@ def test_its_model_gives_the_same_forecasts(tmp_path):
 
 def test_its_checkpoint_resumes_on_its_cache_in_the_same_order(tmp_path):
     checkpoint = Checkpoint.from_bytes(checkpoint_files(RUN.checkpoints)[0].read())
-    job, expected = Job(**checkpoint.state.job | {"storage": tmp_path}), json.loads(Path("expected.json").read_text())
+    job, expected = (
+        stored_job(checkpoint.state.job | {"storage": tmp_path}),
+        json.loads(Path("expected.json").read_text()),
+    )
     fresh, stored = Prepared(job), Cache(Location.of("cache"))
     assert Cache.of(job, replace(fresh.source, files=[])).folder.name == expected["cache_key_without_files"]
     require_same_settings(checkpoint.state.job, job, RUN.root)
@@ -43,3 +50,19 @@ def test_its_checkpoint_resumes_on_its_cache_in_the_same_order(tmp_path):
     assert_same_arrays(unpack(stored.block(stored.manifest().blocks[0].name)), fresh.block(0))
     job.model.network(job, stored.encoders()).load_state_dict(as_tensors(checkpoint.weights))
     assert all(fresh.windows("training")[name].tolist() == expected[name] for name in ("series", "origin"))
+
+
+def test_its_run_goes_on_reading_as_it_did_and_a_new_run_does_not(tmp_path):
+    settings = json.loads((RELEASED / "run/model/model.json").read_text())["job"] | {"storage": tmp_path, "name": "run"}
+    shutil.copytree(RELEASED / "run", tmp_path / "run")
+    (tmp_path / "run/job.yaml").write_text(yaml.safe_dump(settings | {"storage": str(tmp_path)}))
+    require_same_settings(settings, reading_as_its_run(Job(**settings)), RUN.root)
+    assert reading_as_its_run(Job(**settings | {"name": "new"})).data.reading_version == 2
+
+
+@pytest.mark.parametrize("has_gap", [False, True])
+def test_a_new_run_takes_an_earlier_cache_unless_it_has_gaps(tmp_path, has_gap):
+    job = job_for(sales_frame().drop(range(10, 10 + 9 * has_gap)), tmp_path)
+    earlier, source = Prepared(with_data(job, reading_version=1)), check_source(job)
+    assert (Cache.of(job, source) == earlier.cache) != has_gap
+    assert (Prepared(job).manifest.fingerprint == earlier.manifest.fingerprint) != has_gap

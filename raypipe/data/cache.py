@@ -17,12 +17,13 @@ from raypipe.data.source import Source
 from raypipe.data.split import Split
 from raypipe.data.timegrid import TimeGrid
 from raypipe.job import Job
-from raypipe.job_data import TABLE_KEYS
+from raypipe.job_data import READING_KEYS, TABLE_KEYS, DataSettings
 from raypipe.lease import LEASE_FILES
 from raypipe.storage import Location, portable
 
 CACHE_VERSION = 1
 CACHE_FOLDER = "_cache"
+_KEYED_ONCE_SET = (*READING_KEYS, "max_gap")  # so that entries from before these settings keep their keys
 
 
 class BlockEntry(BaseModel):
@@ -56,6 +57,7 @@ class Origin(BaseModel):
 
     paths: list[str]
     stamp: str
+    side_paths: list[str] = []
 
 
 def stamp_of(files: list[DataFile]) -> str:
@@ -85,13 +87,23 @@ class Cache:
     @classmethod
     def of(cls, job: Job, source: Source) -> "Cache":
         """The cache for these files as they are now, and for the settings that shape the blocks."""
-        is_table = job.data.layout == "table"
+        own, earlier = (cls._keyed(job, source, version) for version in (job.data.reading_version, 1))
+        if own != earlier and source.reads_as_version_1 and (manifest := earlier.manifest()):
+            return own if manifest.report.missing_steps else earlier  # without gaps, the versions agree
+        return own
+
+    @classmethod
+    def _keyed(cls, job: Job, source: Source, reading_version: int) -> "Cache":
+        is_table, data = job.data.layout == "table", job.data.model_dump()
+        unset = {key for key in _KEYED_ONCE_SET if data[key] == DataSettings.model_fields[key].default}
+        left_out = {"path", "static_path", "reading_version", *unset}
         identity = [
             CACHE_VERSION,
             stamp_of(source.files),
-            job.data.model_dump(exclude={"path", *(() if is_table else TABLE_KEYS)}),
+            {key: value for key, value in data.items() if key not in left_out and (is_table or key not in TABLE_KEYS)},
             job.window.model_dump(),
             job.validation.model_dump(include={"length", "start", "fraction" if is_table else "align"}),
+            *([reading_version] if reading_version > 1 else []),
         ]
         return cls(cache_root(job) / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20])
 
@@ -125,7 +137,8 @@ class Cache:
     def begin(self, job: Job, source: Source) -> None:
         """Drop what an interrupted prepare left."""
         self.empty()
-        origin = Origin(paths=[portable(path) for path in job.data.paths], stamp=stamp_of(source.files))
+        paths, side_paths = (list(map(portable, each)) for each in (job.data.paths, job.data.static_path))
+        origin = Origin(paths=paths, side_paths=side_paths, stamp=stamp_of(source.files))
         self.origin_file.write(origin.model_dump_json().encode())
 
     def finish(self, manifest: Manifest, encoders_json: bytes, series: pa.Table) -> None:

@@ -28,9 +28,13 @@ class Entry:
 
 
 def _state_of_files(origin: Origin, storage: Location) -> str:
-    locations = [Location.of(path).with_keys_of(storage) for path in origin.paths]
+    locations, sides = (
+        [Location.of(path).with_keys_of(storage) for path in each] for each in (origin.paths, origin.side_paths)
+    )
     try:
-        files = find_files([location.uri for location in locations], ignored=[storage])
+        side_files = [file for side in sides for file in find_files([side.uri])]
+        ignored = [storage, *(file.location for file in side_files)]
+        files = find_files([location.uri for location in locations], ignored) + side_files
     except InputError:
         return "stale" if all(location.is_local for location in locations) else "unknown"
     return "current" if stamp_of(files) == origin.stamp else "stale"

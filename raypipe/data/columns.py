@@ -1,22 +1,26 @@
 """The columns that a job uses, and whether a file's types suit them."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from typing import Literal
 
 import pyarrow as pa
 
 from raypipe.data.inputs import Inputs
+from raypipe.data.text import is_text, values_type
+from raypipe.data.time_column import is_native
 from raypipe.errors import InputError, suggest
-from raypipe.job_data import CATEGORICAL_ROLES, REAL_ROLES, SERIES_ID, DataSettings
+from raypipe.job_data import CATEGORICAL_ROLES, REAL_ROLES, SERIES_ID, DataSettings, ValueRange
+from raypipe.job_values import FilterValue
 
 NUMERIC_ROLES = ("target", "weight", "features", *REAL_ROLES)
+Use = Literal["time", "id", "label", "number", "as_stored"]
 _AN_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # as pandas writes one
 
 
 def column_roles(data: DataSettings) -> list[tuple[str, str]]:
-    """(column, job key) for each use of a column. For the wide layout, as its rows are once they are long."""
+    """(column, job key) for each use of a column. For the wide and rows layouts, as their rows are once long."""
     if data.layout == "table":
         single = [(data.time, "time"), *((name, "target") for name in data.targets)]
     else:
@@ -26,11 +30,68 @@ def column_roles(data: DataSettings) -> list[tuple[str, str]]:
     return named + [(column, role) for role in listed for column in getattr(data, role)]
 
 
-def needed_columns(data: DataSettings) -> list[str]:
-    """Of the files. For the wide layout, without the series' own."""
-    columns = dict.fromkeys([*(column for column, _ in column_roles(data)), *data.filters])
-    made = (SERIES_ID, data.target_column, None if data.time else data.time_column) if data.layout == "wide" else ()
-    return [column for column in columns if column not in made]
+def made_columns(data: DataSettings) -> list[str]:
+    """Those that come from making wide files or rows long."""
+    if data.layout == "wide":
+        return [SERIES_ID, data.target_column, *([] if data.time else [data.time_column])]
+    return [data.target_column, data.time_column] if data.layout == "rows" else []
+
+
+def stored_roles(data: DataSettings) -> dict[str, str]:
+    """The first job key that names each column of the files. For wide files and rows, without the values' own."""
+    roles: dict[str, str] = {}
+    for column, role in [*column_roles(data), *((column, "filters") for column in data.filters)]:
+        roles.setdefault(column, role)
+    made = made_columns(data)
+    return {column: role for column, role in roles.items() if column not in made}
+
+
+def used_as(names: Iterable[str], use: Use) -> dict[str, Use]:
+    return dict.fromkeys(names, use)
+
+
+def _filter_values(wanted: ValueRange | list[FilterValue | None]) -> list[FilterValue | None]:
+    return [wanted.min, wanted.max] if isinstance(wanted, ValueRange) else wanted
+
+
+def _filters_use(wanted: ValueRange | list[FilterValue | None]) -> Use:
+    kinds = set(map(type, _filter_values(wanted)))
+    if float in kinds or (int in kinds and isinstance(wanted, ValueRange)):
+        return "number"
+    return "label" if kinds & {int, bool} else "as_stored"
+
+
+def column_uses(data: DataSettings) -> dict[str, Use]:
+    """What text in each stored column is taken for."""
+    by_role: dict[str, Use] = {"time": "time", "group_ids": "id"}
+    by_role |= used_as(CATEGORICAL_ROLES, "label") | used_as(NUMERIC_ROLES, "number")
+    uses = {name: by_role.get(role) or _filters_use(data.filters[name]) for name, role in stored_roles(data).items()}
+    return uses | {name: "label" for name in label_columns(data) if uses.get(name) == "number"}
+
+
+def filtered_dates(data: DataSettings) -> list[str]:
+    """The columns that have no other role than to be filtered by dates."""
+
+    def is_by_dates(wanted: ValueRange | list[FilterValue | None]) -> bool:
+        return all(re.match(r"\d{4}-\d\d-\d\d", str(each)) for each in _filter_values(wanted) if each is not None)
+
+    roles = stored_roles(data)
+    return [
+        name
+        for name, wanted in data.filters.items()
+        if roles.get(name) == "filters" and wanted != [None] and is_by_dates(wanted)
+    ]
+
+
+def numeric_in_folders(data: DataSettings) -> list[str]:
+    """The columns for which a folder such as month=01 holds a number."""
+    roles = stored_roles(data)
+    numeric = {name for name, role in column_roles(data) if role in (*NUMERIC_ROLES, "time")}
+    return [
+        name
+        for name, use in column_uses(data).items()
+        if name in numeric or (roles[name] == "filters" and use != "as_stored")
+    ]
 
 
 def label_columns(data: DataSettings) -> list[str]:
@@ -43,84 +104,61 @@ def _in_natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
-def matching(schema: pa.Schema, wanted: list[str], taken: set[str], origin: str, key: str) -> list[str]:
-    """Columns by name or by pattern; with none wanted, all. A pattern passes over those that have another role."""
-    names, index = set(schema.names), (schema.pandas_metadata or {}).get("index_columns", [])
-    free = [name for name in names - taken if not _AN_INDEX.fullmatch(name) and name not in index]
-    free.sort(key=_in_natural_order)  # which does not depend on how a file was written
+def free_columns(schema: pa.Schema, taken: Collection[str]) -> list[str]:
+    """In the file's order, without an index that pandas wrote."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    names = dict.fromkeys(schema.names)
+    return [name for name in names if name not in taken and not _AN_INDEX.fullmatch(name) and name not in index]
+
+
+def is_pattern(name: str, columns: Collection[str] = ()) -> bool:
+    return name not in columns and bool(re.search(r"[*?]", name))
+
+
+def matching(wanted: list[str], free: Collection[str]) -> list[str]:
+    """Columns by name, and free ones by pattern; with none wanted, all of those."""
+    ordered = sorted(free, key=_in_natural_order)  # which does not depend on how a file was written
     found: dict[str, None] = {}
+    names = set(free) if wanted else set()
     for each in wanted or ["*"]:
-        is_pattern = each not in names and re.search(r"[*?]", each)
-        matches = [name for name in free if fnmatchcase(name, each)] if is_pattern else [each]
-        if not matches and key == "features":
-            advice = suggest(each, schema.names, "columns there")
-            raise InputError(f"No free column of {origin} matches {each!r}, for data.{key}. {advice}")
-        found |= dict.fromkeys(matches)
+        found |= dict.fromkeys([n for n in ordered if fnmatchcase(n, each)] if is_pattern(each, names) else [each])
     return list(found)
 
 
-def check_schema(
-    schema: pa.Schema, data: DataSettings, origin: str, other_roles: Sequence[tuple[str, str]] = ()
-) -> pa.Schema:
-    """Refuse columns that are missing or unfit for their role. Returns the types of the ids and the time."""
-    counts, roles = Counter(schema.names), column_roles(data)
-    for column, role in [*roles, *other_roles]:
-        if not counts[column]:
-            advice = suggest(column, schema.names, "columns there")
-            raise InputError(f"{origin} has no column {column!r}, which data.{role} names. {advice}")
-        if counts[column] > 1:
-            raise InputError(f"{origin} has two columns called {column!r}. Rename one.")
-        if advice := unfit(schema.field(column).type, role):
-            raise InputError(
-                f"The column {column!r} in {origin} is {schema.field(column).type}, but data.{role} {advice}"
-            )
-    if data.calendar and pa.types.is_integer(schema.field(data.time).type):
-        raise InputError(
-            f"data.calendar needs dates, but the time column {data.time!r} holds integers. "
-            "Remove data.calendar, or use a date column."
-        )
-    ids = [*data.group_ids, *(column for column, role in roles if role == "time")]
-    return pa.schema([(name, schema.field(name).type) for name in ids])
+def no_such_column(origin: str, column: str, role: str, there: Collection[str]) -> InputError:
+    advice = suggest(column, there, "columns there")
+    return InputError(f"{origin} has no column {column!r}, which data.{role} names. {advice}")
 
 
-def unfit(kind: pa.DataType, role: str) -> str:
-    types = pa.types
-    if role == "time":
-        fits = types.is_integer(kind) or types.is_date(kind) or types.is_timestamp(kind)
-        return "" if fits else "needs dates, timestamps or integers. Convert the column."
-    if types.is_dictionary(kind):
-        kind = kind.value_type
-    if role not in NUMERIC_ROLES:
-        return "needs one value a row. Leave the column out." if types.is_nested(kind) else ""
-    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null)
-    if any(is_numeric(kind) for is_numeric in numeric):
-        return ""
-    other = f", or list it in data.{role.replace('reals', 'categoricals')}" if role in REAL_ROLES else ""
+def advice_for_no_numbers(role: str, data: DataSettings) -> str:
     if role == "features":
-        other = ", list the features without it, or make it one of data.group_ids"
-    return f"needs numbers. Convert the column{other}."
+        return "list the features without it, or make it one of data.group_ids"
+    if role == "values":
+        as_time = ", or name it in data.time" * (data.layout == "wide" and data.time is None)
+        return f"list the columns that hold the series in data.target{as_time}"
+    return f"list it in data.{role.replace('reals', 'categoricals')}" if role in REAL_ROLES else "name another column"
 
 
-def clock_of(id_types: pa.Schema, data: DataSettings) -> tuple[bool, str | None]:
-    """Whether the times are plain integers, and their time zone."""
-    kind = id_types.field(data.time).type if data.time else pa.int64()
-    return pa.types.is_integer(kind), getattr(kind, "tz", None)
+def holds_numbers(kind: pa.DataType) -> bool:
+    types = pa.types
+    return any(
+        each(values_type(kind)) for each in (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    )
 
 
-def common_type(types: list[pa.DataType]) -> pa.DataType:
-    """A type that holds the values of all the files."""
-    values = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types}
-    try:
-        schemas = [pa.schema([("id", kind)]) for kind in values]
-        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        common = pa.timestamp("us") if all(map(pa.types.is_temporal, values)) else pa.string()
-    # Files with different categories may together outgrow the narrow index of each.
-    return pa.dictionary(pa.int32(), common) if all(map(pa.types.is_dictionary, types)) else common
-
-
-def restore_type(column: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
-    """An id column, which raypipe carries as text, in the type it had in the files."""
-    if pa.types.is_dictionary(kind):
-        return column.cast(kind.value_type).dictionary_encode()
-    return column.cast(kind)
+def require_fit(column: str, stored: pa.DataType, role: str, data: DataSettings, origin: str) -> None:
+    """Text may spell anything, so it is judged as it is read."""
+    kind = values_type(stored)
+    if is_text(kind) or kind == pa.null() or (is_native(kind) and column == data.time):
+        return
+    if role == "time" and (kind == pa.bool_() or not holds_numbers(kind)):
+        why = "data.time needs dates, timestamps or integers. Name another column"
+    elif role in (*NUMERIC_ROLES, "values") and not holds_numbers(kind):
+        what = "series" if data.layout == "wide" else "time step"
+        user = f"it would be a {what}, which" if role == "values" else f"data.{role}"
+        why = f"{user} needs numbers. Convert the column, or {advice_for_no_numbers(role, data)}"
+    elif pa.types.is_nested(kind):
+        why = f"data.{role} needs one value a row. Leave the column out"
+    else:
+        return
+    raise InputError(f"The column {column!r} in {origin} is {stored}, but {why}.")

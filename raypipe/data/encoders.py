@@ -1,6 +1,7 @@
 """Vocabularies and scalers: summarised bucket by bucket on training rows, merged, and applied."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raypipe import limits
+from raypipe.data.findings import Findings
 from raypipe.data.gather import MOST_BUCKETS
 from raypipe.data.hashing import hash_range
 from raypipe.data.inputs import Inputs
@@ -30,7 +33,11 @@ class Encoders:
 
     def scaled(self, name: str, values: np.ndarray) -> np.ndarray:
         mean, deviation = self.scalers[name]
-        return np.nan_to_num((values - mean) / deviation, nan=0.0).astype(np.float32)
+        return (
+            np.nan_to_num((values - mean) / deviation, nan=0.0)
+            .clip(-limits.STANDARDISED, limits.STANDARDISED)
+            .astype(np.float32)
+        )
 
     def to_json(self) -> bytes:
         vocabularies = {name: labels.to_pylist() for name, labels in self.vocabularies.items()}
@@ -53,6 +60,22 @@ class EncoderSummary:
     labels: dict[str, pa.Array]
     reals: dict[str, Moments]
     target_scales: tuple[Moments, Moments]
+    other_labels: dict[str, pa.Array]  # that these rows have only outside training
+
+
+def not_among(labels: pa.Array, others: pa.Array) -> pa.Array:
+    return labels.filter(pc.invert(pc.is_in(labels, others)))
+
+
+def unseen_labels(found: Iterable[dict[str, pa.Array]], encoders: Encoders) -> Findings:
+    by_name, findings = defaultdict(list), Findings()
+    for each in found:
+        for name, labels in each.items():
+            by_name[name].append(labels)
+    for name, parts in by_name.items():
+        unseen = not_among(pc.unique(pa.concat_arrays(parts)), encoders.vocabularies[name])
+        findings.note("unseen_label", len(unseen), name, f"such as {pc.min(unseen).as_py()!r:.60}")
+    return findings
 
 
 def summarize(panel: Panel, inputs: Inputs, training: np.ndarray, scales: np.ndarray) -> EncoderSummary:
@@ -71,8 +94,10 @@ def summarize(panel: Panel, inputs: Inputs, training: np.ndarray, scales: np.nda
             return np.flatnonzero(trained_rows)
         return series if name in inputs.static_reals else positions
 
+    labels = {name: panel.labels[name][rows_of(name)].distinct() for name in inputs.categoricals}
     return EncoderSummary(
-        labels={name: panel.labels[name][rows_of(name)].distinct() for name in inputs.categoricals},
+        labels=labels,
+        other_labels={name: not_among(panel.labels[name].values, seen) for name, seen in labels.items()},
         reals={name: moments(panel.reals[name][rows_of(name)]) for name in inputs.reals},
         target_scales=(moments(scales[series, 0]), moments(scales[series, 1])),
     )

@@ -1,11 +1,12 @@
 """`data.start`, `data.end` and `data.filters`, as conditions on folders, row groups and rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raypipe.data.inputs import Inputs
+from raypipe.data.time_column import TimeReading
 from raypipe.data.timegrid import parse_time
 from raypipe.errors import InputError
 from raypipe.job_data import DataSettings, ValueRange
@@ -33,6 +35,21 @@ def _comparable(column: pa.Array) -> pa.Array:
         return column.cast(pa.float32())
     plain = kind == pa.uint64() or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
     return column if plain else column.cast(pa.large_string())
+
+
+class Span(NamedTuple):
+    """What a row group's statistics say of a column."""
+
+    least: Any
+    greatest: Any
+    nulls: int | None
+
+    @classmethod
+    def of(cls, statistics: pq.Statistics | None) -> "Span | None":
+        with suppress(pa.ArrowException, ValueError, OverflowError):
+            if statistics is not None and statistics.has_min_max:
+                return cls(statistics.min, statistics.max, statistics.null_count)
+        return None
 
 
 @dataclass(frozen=True)
@@ -56,15 +73,17 @@ class Condition:
             passing = pc.is_in(compared, self._literals(self.values, compared.type, column.type))
         return pc.if_else(compared.is_null(nan_is_null=True), self.passes_null, passing)
 
-    def may_pass(self, statistics: pq.Statistics | None, kind: pa.DataType) -> bool:
-        """Whether a row group with these statistics has to be read."""
-        if statistics is None or not statistics.has_min_max:
+    def may_pass(
+        self, span: Span | None, kind: pa.DataType, read: Callable[[pa.Array], pa.Array] = lambda ends: ends
+    ) -> bool:
+        """Whether a row group has to be read. `read` makes stored values the job's, and keeps their order."""
+        if span is None:
             return True
-        if self.passes_null and (statistics.null_count != 0 or pa.types.is_floating(kind)):  # NaNs are not counted
+        if self.passes_null and (span.nulls != 0 or pa.types.is_floating(kind)):  # NaNs are not counted
             return True
         try:
-            ends = _comparable(pa.array([statistics.min, statistics.max], getattr(kind, "value_type", kind)))
-        except (pa.ArrowException, ValueError, TypeError, OverflowError):
+            ends = _comparable(read(pa.array(span[:2], getattr(kind, "value_type", kind))))
+        except (pa.ArrowException, InputError, ValueError, TypeError, OverflowError):
             return True
         if self.values is None:
             return bool(self._reaches(ends[:1], ends[1:], kind)[0].as_py())
@@ -138,14 +157,21 @@ class Selection:
         known = [each for each in conditions if each.column not in unknown]
         return cls(known, [each for each in conditions if each.column in unknown], future)
 
-    def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def with_times_as(self, reading: TimeReading) -> "Selection":
+        def respelled(each: Condition) -> Condition:
+            if each.column != reading.column:
+                return each
+            values = each.values and [reading.unpacked(value) for value in each.values]
+            return replace(each, values=values, low=reading.unpacked(each.low), high=reading.unpacked(each.high))
+
+        return Selection(*(list(map(respelled, each)) for each in (self.conditions, self.on_the_past, self.future)))
+
+    def passing(self, batch: pa.RecordBatch) -> pa.Array | None:
+        """None if there is nothing to fail."""
+
         def passing(condition: Condition) -> pa.Array:
             return condition.passing(batch.column(condition.column))
 
         masks = list(map(passing, self.conditions))
         masks += [reduce(pc.or_, map(passing, [each, *self.future])) for each in self.on_the_past]
-        if not masks:
-            return batch
-        # Arrow cannot filter views.
-        columns = [each.cast(pa.large_string()) if each.type == pa.string_view() else each for each in batch.columns]
-        return pa.record_batch(columns, batch.schema.names).filter(reduce(pc.and_, masks))
+        return reduce(pc.and_, masks) if masks else None

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.data.encoders import EncoderSummary
-from raypipe.data.panel import Runs
+from raypipe.data.findings import Findings
 from raypipe.data.report import DataReport
+from raypipe.data.runs import Runs
 from raypipe.data.series import name_series
 from raypipe.data.split import SPLITS, Cutoffs, Segments
 
@@ -18,6 +19,7 @@ class Fitted:
     summaries: list[EncoderSummary]
     series: pa.Table
     report: DataReport
+    distances: Counter[int]  # between observed steps
 
 
 def series_table(keys: pa.Table, scales: np.ndarray, last_trained: np.ndarray) -> pa.Table:
@@ -28,7 +30,14 @@ def series_table(keys: pa.Table, scales: np.ndarray, last_trained: np.ndarray) -
 
 
 def describe_series(
-    keys: pa.Table, rows: int, time_steps: int, runs: Runs, cutoffs: Cutoffs, segments: Segments, repairs: Counter[str]
+    keys: pa.Table,
+    rows: int,
+    time_steps: int,
+    runs: Runs,
+    cutoffs: Cutoffs,
+    segments: Segments,
+    repairs: Counter[str],
+    unfilled: Counter[str],
 ) -> DataReport:
     training_runs = np.minimum(runs.stop, cutoffs.training_stop[runs.series]) - runs.start
     found: dict[str, object] = {
@@ -36,6 +45,9 @@ def describe_series(
         "series": len(keys),
         "time_steps": time_steps,
         "longest_training_run": int(training_runs.max(initial=0)),
+        "splits_at_gaps": len(runs.series) - len(np.unique(runs.series)),
+        "missing_values": unfilled.total(),
+        "findings": Findings.counting("missing_value", unfilled),
         **repairs,
     }
     for split in SPLITS:

@@ -19,21 +19,24 @@ import pyarrow.compute as pc
 
 from raypipe.data.batch_files import in_tables, read_batch, write_batches
 from raypipe.data.columns import column_roles
-from raypipe.data.filters import Selection
+from raypipe.data.findings import Findings
 from raypipe.data.frequency import TimeSummary
 from raypipe.data.hashing import hash_range, range_count
 from raypipe.data.holdout import TimeSample
 from raypipe.data.parts import Part, shares
-from raypipe.data.rows import canonical_rows, read_batches
+from raypipe.data.reader import Reader
+from raypipe.data.rows import canonical_rows
+from raypipe.data.side_tables import require_some_match
 from raypipe.data.source import Source, nothing_passes
 from raypipe.data.timegrid import TimeGrid
-from raypipe.errors import InputError
+from raypipe.errors import InputError, RowError
 from raypipe.job_data import DataSettings
 from raypipe.storage import Location
 
 VALUES_PER_TASK = 10_000_000
 MOST_BUCKETS = 1 << 16
 MOST_BATCHES_A_FILE = 512
+_FILES_NAMED = 2
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -52,6 +55,7 @@ class Buckets:
     count: int
     slot_sizes: np.ndarray  # the rows in each of MOST_BUCKETS ranges
     times: TimeSummary
+    findings: Findings
     sample: TimeSample | None = None  # of a table
     left_out: tuple[int, ...] = ()  # hashes
 
@@ -120,8 +124,7 @@ def scattered(source: Source, folder: Location, run_stage: RunStage, last_times:
     scratch = folder / f"_scratch-{uuid.uuid4().hex}"
     work = partial(
         _scatter,
-        data=data,
-        selection=source.selection,
+        reader=source.reader,
         zone=zone,
         count=count,
         last_times=last_times,
@@ -129,43 +132,48 @@ def scattered(source: Source, folder: Location, run_stage: RunStage, last_times:
     )
     try:
         batch_sizes, sizes, summaries, sample = {}, np.zeros(MOST_BUCKETS, np.int64), [], None
-        for written in run_stage("read", work, list(enumerate(shares(source.parts, task_rows, bool(data.time))))):
+        findings = Findings() + source.findings
+        for written, found in run_stage("read", work, list(enumerate(shares(source.parts, task_rows, data)))):
+            findings.include(found)
             for file in written:
                 batch_sizes[file.name] = file.slot_sizes.reshape(min(count, MOST_BATCHES_A_FILE), -1).sum(axis=1)
                 summaries.append(file.times)
                 sizes += file.slot_sizes
                 sample = sample | file.sample if sample and file.sample else file.sample
-        if not summaries and source.selection.conditions:
+        if not summaries and source.reader.selection.conditions:
             raise nothing_passes()
         if not summaries:
             raise InputError("The files hold no values. Check data.path and data.target.")
+        require_some_match(source.reader.side_tables, findings, int(sizes.sum()))
         times = reduce(operator.or_, summaries)
         if not times.has_targets:
             raise InputError(f"The target {data.target_column!r} is empty in every row. Check data.target.")
-        buckets = Buckets(scratch / "read", [list(batch_sizes)], count, sizes, times, sample)
+        buckets = Buckets(scratch / "read", [list(batch_sizes)], count, sizes, times, findings, sample)
         if count > MOST_BATCHES_A_FILE:
             buckets = _regrouped(buckets, batch_sizes, task_rows, scratch / "regrouped", run_stage)
         yield buckets
+    except RowError as error:
+        names = [part.location.shown() for part in source.parts if part.number in error.files]
+        more = f" and {len(names) - _FILES_NAMED:,} more files" * (len(names) > _FILES_NAMED)
+        raise InputError(f"In {' and '.join(names[:_FILES_NAMED])}{more}: {error}" if names else str(error)) from None
     finally:
         scratch.remove()
 
 
 def _scatter(
     task: tuple[int, list[Part]],
-    data: DataSettings,
-    selection: Selection,
+    reader: Reader,
     zone: str | None,
     count: int,
     last_times: int,
     folder: Location,
-) -> list[_Scattered]:
+) -> tuple[list[_Scattered], Findings]:
     """One file, or several if a single row group is more than a task should hold."""
-    number, share = task
+    (number, share), data, findings = task, reader.data, Findings()
     written, batches, task_rows = [], min(count, MOST_BATCHES_A_FILE), rows_per_task(data)
     pieces = (
-        canonical_rows(batch, data, part.location.shown())
-        for part in share
-        for batch in read_batches(part, data, selection, batch_rows=max(task_rows // 8, min(task_rows, 1024)))
+        canonical_rows(rows, data, part.number)
+        for part, rows in reader.batches(share, max(task_rows // 8, min(task_rows, 1024)), findings)
     )
     for piece, rows in enumerate(in_tables(pieces, task_rows)):
         name, slots = f"{number}-{piece}.arrow", hash_range(rows["hash"].to_numpy(), MOST_BUCKETS)
@@ -173,7 +181,7 @@ def _scatter(
         times = TimeSummary.of(rows["time"].to_numpy(), ~np.isnan(rows["target"].to_numpy()), zone)
         sample = TimeSample.of(rows, last_times) if last_times else None
         written.append(_Scattered(name, np.bincount(slots, minlength=MOST_BUCKETS).astype(np.int32), times, sample))
-    return written
+    return written, findings
 
 
 def _regrouped(

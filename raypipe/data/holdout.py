@@ -8,7 +8,6 @@ import pyarrow as pa
 from raypipe.data.frequency import TimeSummary, find_grid
 from raypipe.data.hashing import mix
 from raypipe.data.source import Source
-from raypipe.data.timegrid import parse_time
 from raypipe.job import ValidationSettings
 
 _SAMPLED_ROWS = 4096
@@ -47,7 +46,7 @@ class Holdout:
     @classmethod
     def of(cls, validation: ValidationSettings, source: Source, times: TimeSummary, sample: TimeSample) -> "Holdout":
         if validation.start is not None:
-            return cls(int(parse_time(validation.start, *source.clock, "validation.start")[0]))
+            return cls(int(source.parse_time(validation.start, "validation.start")[0]))
         if validation.length and source.data.frequency:
             grid = find_grid(times, source.data.frequency, *source.clock)
             return cls(int(grid.times(grid.steps_from(np.array([times.last_observed + 1])) - validation.length)[0]))

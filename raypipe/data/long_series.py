@@ -12,7 +12,7 @@ from raypipe.data.fitted import Fitted, describe_series, series_table
 from raypipe.data.inputs import Inputs
 from raypipe.data.moments import Moments
 from raypipe.data.packing import Arrays
-from raypipe.data.panel import Runs, unbroken_runs
+from raypipe.data.runs import Runs, longest_gap
 from raypipe.data.scaling import scales_of, transformed_target
 from raypipe.data.series import Labels
 from raypipe.data.split import Cutoffs, Segments, find_segments
@@ -40,8 +40,8 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
     varying = replace(inputs, static_categoricals=[], static_reals=[])
     held_out = length - (job.validation.length or 0) if cutoff is None else cutoff - series.first
     held_out = min(max(held_out, 0), length)
-    summaries, levels, edges = [], [], [np.empty(0, np.int64)]
-    repairs: Counter[str] = Counter()
+    summaries, levels, edges = [], [], [np.empty((2, 0), np.int64)]
+    repairs, unfilled = Counter[str](), Counter[str]()
     training_stop = training_rows = 0
     for panel in series.panels():
         positions = panel.layout.steps - series.first
@@ -52,17 +52,18 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
         level = transformed_target(panel, job.data)
         level = level[panel.observed & (positions < max(held_out, job.window.min_encoder_length))]
         levels.append(Moments.of(level))
-        runs = unbroken_runs(panel, job.data.gaps == "split")
-        edges += [positions[0] + runs.start, positions[0] + runs.stop]
+        edges.append(positions[0] + np.stack(Runs.observed_in(panel)[1:]))
         repairs.update(panel.repairs)
+        unfilled.update(panel.unfilled)
 
-    values, counts = np.unique(np.concatenate(edges), return_counts=True)
-    start, stop = values[counts == 1].reshape(-1, 2).T  # a run that stops where the next starts goes on
-    runs, cutoffs = Runs(np.zeros_like(start), start, stop), Cutoffs(np.array([training_stop]), np.array([held_out]))
+    start, stop = np.concatenate(edges, axis=1)
+    observed = Runs(np.zeros_like(start), start, stop)
+    runs, cutoffs = observed.bridged(longest_gap(job)), Cutoffs(np.array([training_stop]), np.array([held_out]))
+    repairs["rows_outside_series"] = series.rows_outside
     segments = find_segments(runs, cutoffs, job, blocks.longest_segment(job))
-    report = describe_series(series.keys, series.rows, length, runs, cutoffs, segments, repairs)
+    report = describe_series(series.keys, series.rows, length, runs, cutoffs, segments, repairs, unfilled)
     if not length:
-        return Fitted([], series_table(series.keys, np.full((1, 2), np.nan), np.array([-1])), report), None
+        return Fitted([], series_table(series.keys, np.full((1, 2), np.nan), np.array([-1])), report, Counter()), None
 
     scales = scales_of(Moments.joined(levels).merged())
     trained = scales if training_stop >= job.window.min_encoder_length else np.full((1, 2), np.nan)
@@ -72,9 +73,12 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
         {name: each.distinct()[: int(training_rows > 0)] for name, each in labels.items()},
         {name: _constant(value, training_rows) for name, value in reals.items()},
         (_constant(trained[:, 0], training_rows), _constant(trained[:, 1], training_rows)),
+        {name: each.distinct() for name, each in labels.items()},
     )
     table = series_table(series.keys, trained, np.array([series.first + training_stop - 1]))
-    return Fitted([statics, *summaries], table, report), Outline(series, segments, scales, reals, labels)
+    return Fitted([statics, *summaries], table, report, observed.distances()), Outline(
+        series, segments, scales, reals, labels
+    )
 
 
 def long_series_blocks(outline: Outline, number: int, job: Job, encoders: Encoders) -> Iterator[tuple[str, Arrays]]:

@@ -1,21 +1,19 @@
 """Series laid end to end on the time grid, with duplicates merged and gaps filled."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from raypipe import limits
 from raypipe.data.inputs import Inputs
 from raypipe.data.series import Labels, SeriesRows, name_series
 from raypipe.data.timegrid import TimeGrid
-from raypipe.errors import InputError
+from raypipe.errors import RowError
 from raypipe.job_data import DataSettings
-
-MOST_GROWTH = 50  # time steps a row, once there are more than FREE_STEPS of them
-FREE_STEPS = 1_000_000
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -68,6 +66,7 @@ class Panel:
     reals: dict[str, np.ndarray]  # statics have an entry a series; NaN is a value not seen yet
     labels: dict[str, Labels]
     repairs: Counter[str]
+    unfilled: Counter[str]  # the values that each real lacked
 
 
 class _Placer:
@@ -105,22 +104,30 @@ def lay_out(rows: SeriesRows, data: DataSettings, grid: TimeGrid, stop: np.ndarr
     layout = _layout(rows, grid, stop, horizon)
     placer = _Placer(rows, layout)
 
-    def describe(position: int) -> str:
-        return f"{name_series(rows.keys, layout.series[position])} at {grid.show(layout.steps[position])}"
+    def refusal(wrong: np.ndarray, message: str, reach: int = 0) -> RowError:
+        series, step = layout.series[position := np.argmax(wrong)], layout.steps[position]
+        place = f"{name_series(rows.keys, series)} at {grid.show(step)}"
+        return RowError(message.replace("{}", place, 1), rows.files_of(series, step, step - reach))
 
     if placer.repeats and data.duplicates == "error":
-        raise InputError(
-            f"There are several rows for the series {describe(int(np.argmax(placer.rows_at > 1)))}. Add the "
-            "column that tells them apart to data.group_ids, or set data.duplicates to sum or mean."
+        if grid.comes_twice(layout.steps[np.argmax(placer.rows_at > 1)]):
+            raise refusal(
+                placer.rows_at > 1,
+                "The series {} has several rows, in the hour that the clocks repeat. Write the times with their "
+                "offsets or in UTC, or set data.duplicates to mean, which leaves the second hour a gap.",
+            )
+        raise refusal(
+            placer.rows_at > 1,
+            "There are several rows for the series {}. Add the column that tells them apart to data.group_ids, or "
+            "set data.duplicates to sum or mean.",
         )
     target = placer.numbers(rows.target, add_repeats=data.duplicates == "sum")
     gaps = np.isnan(target) & layout.before(layout.offsets[1:] - horizon)
     if data.gaps == "error" and gaps.any():
-        raise InputError(
-            f"The series {describe(int(np.argmax(gaps)))} has no {data.target_column!r}. "
-            "Supply it, or set data.gaps to mask, zero or split."
-        )
-    repairs = Counter(duplicate_rows=placer.repeats, missing_steps=int(gaps.sum()))
+        fix = "Supply it, or set data.gaps to mask, zero or split."
+        raise refusal(gaps, f"The series {{}} has no {data.target_column!r}. {fix}", reach=1)
+    outside = len(rows.step) - len(placer.positions)
+    repairs = Counter(duplicate_rows=placer.repeats, missing_steps=int(gaps.sum()), rows_outside_series=outside)
 
     def carried(values: np.ndarray) -> np.ndarray:
         missing = np.isnan(values)
@@ -132,12 +139,12 @@ def lay_out(rows: SeriesRows, data: DataSettings, grid: TimeGrid, stop: np.ndarr
     weight = 1.0 if rows.weight is None else carried(placer.numbers(rows.weight))
 
     reals = {name: _static(rows, name, rows.reals[name]) for name in inputs.static_reals}
-    repairs["missing_values"] += sum(int(np.isnan(values).sum()) for values in reals.values())
+    unfilled = Counter({name: int(np.isnan(values).sum()) for name, values in reals.items()})
     for name in inputs.varying_reals:
         values = (
             grid.times(layout.steps).astype(float) if name == data.time_column else placer.numbers(rows.reals[name])
         )
-        repairs["missing_values"] += int((np.isnan(values) & observed & (placer.rows_at > 0)).sum())
+        unfilled[name] = int((np.isnan(values) & observed & (placer.rows_at > 0)).sum())
         reals[name] = carried(values)
 
     # An empty label in a row means "none", as in a holiday column, so only absent rows are filled.
@@ -150,7 +157,8 @@ def lay_out(rows: SeriesRows, data: DataSettings, grid: TimeGrid, stop: np.ndarr
             labels[name] = Labels.of(feature)[steps.indices.to_numpy()]
         else:
             labels[name] = placer.labels(rows.labels[name])[latest_row]
-    return Panel(rows.keys, layout, carried(target), observed, np.where(observed, weight, 0), reals, labels, repairs)
+    weights = np.where(observed, weight, 0)
+    return Panel(rows.keys, layout, carried(target), observed, weights, reals, labels, repairs, unfilled)
 
 
 def _layout(rows: SeriesRows, grid: TimeGrid, stop: np.ndarray, horizon: int) -> Layout:
@@ -158,22 +166,25 @@ def _layout(rows: SeriesRows, grid: TimeGrid, stop: np.ndarray, horizon: int) ->
     filled = stop > start
     start = np.where(filled, start, 0)
     history = np.where(filled, stop - start, 0)
-    if history.sum(dtype=float) > max(FREE_STEPS, MOST_GROWTH * len(rows.step)):
+    if history.sum(dtype=float) > max(limits.FREE_STEPS, limits.GROWTH * len(rows.step)):
         counts = np.bincount(rows.series, minlength=len(start))
         worst = int(np.argmax(history - counts))
-        raise _too_sparse(name_series(rows.keys, worst), counts[worst], start[worst], stop[worst], grid)
+        files = rows.files_of(worst, start[worst], stop[worst] - 1)
+        raise _too_sparse(name_series(rows.keys, worst), counts[worst], start[worst], stop[worst], grid, files)
     return Layout(start, np.concatenate([[0], np.cumsum(history + filled * horizon)]))
 
 
 def require_dense(series: str, rows: int, start: int, stop: int, grid: TimeGrid) -> None:
-    if stop - start > max(FREE_STEPS, MOST_GROWTH * rows):
+    if stop - start > max(limits.FREE_STEPS, limits.GROWTH * rows):
         raise _too_sparse(series, rows, start, stop, grid)
 
 
-def _too_sparse(series: str, rows: int, start: int, stop: int, grid: TimeGrid) -> InputError:
-    return InputError(
+def _too_sparse(series: str, rows: int, start: int, stop: int, grid: TimeGrid, files: Iterable[int] = ()) -> RowError:
+    return RowError(
         f"The series {series} has {rows:,} rows over {stop - start:,} time steps of {grid.frequency}, from "
-        f"{grid.show(start)} to {grid.show(stop - 1)}. Correct any stray time, or round the times to a regular step."
+        f"{grid.show(start)} to {grid.show(stop - 1)}. The limit is {limits.GROWTH} steps a row. Leave a stray time "
+        "out with data.start or data.end, or move uneven times onto steps with data.frequency and data.snap_times.",
+        files,
     )
 
 
@@ -188,9 +199,10 @@ def _static(rows: SeriesRows, name: str, values: np.ndarray, text: pa.Array | No
         owner = series[changed[0]]
         pair = [float(values[changed[0]]), float(static[owner])]
         first, second = pair if text is None else [text[int(code)].as_py() for code in pair]
-        raise InputError(
+        raise RowError(
             f"The static column {name!r} is both {first!r} and {second!r} in the series "
-            f"{name_series(rows.keys, owner)}. List it as time-varying, or add it to data.group_ids."
+            f"{name_series(rows.keys, owner)}. List it as time-varying, or add it to data.group_ids.",
+            rows.files_of(owner),
         )
     return static
 
@@ -201,21 +213,3 @@ def _static_labels(rows: SeriesRows, name: str) -> Labels:
         return Labels.of(rows.keys[f"label:{name}"].combine_chunks())
     codes = _static(rows, name, np.where(labels.codes < 0, np.nan, labels.codes), labels.values)
     return Labels(np.nan_to_num(codes, nan=-1).astype(np.int32), labels.values)
-
-
-class Runs(NamedTuple):
-    """The stretches that no window may reach out of, with their first and one-past-last positions."""
-
-    series: np.ndarray
-    start: np.ndarray
-    stop: np.ndarray
-
-
-def unbroken_runs(panel: Panel, split_at_gaps: bool) -> Runs:
-    layout = panel.layout
-    starts, stops = layout.offsets[:-1][layout.lengths > 0], layout.offsets[1:][layout.lengths > 0]
-    if split_at_gaps:
-        opens, closes = ~np.roll(panel.observed, 1), ~np.roll(panel.observed, -1)
-        opens[starts], closes[stops - 1] = True, True
-        starts, stops = np.flatnonzero(panel.observed & opens), np.flatnonzero(panel.observed & closes) + 1
-    return Runs(layout.series[starts], starts, stops)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from raypipe.data.naming import renamings
 from raypipe.storage import Location
 
 Partition = dict[str, pa.Scalar]
@@ -15,9 +16,11 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d*")  # an id such as 007 is text
 
 
-def _folder_values(file: Location) -> dict[str, str | None]:
+def _folder_values(file: Location, columns: Collection[str]) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in file.parent.path.split("/"))
-    return {unquote(key): None if value == _NULL else unquote(value) for key, equals, value in pairs if equals}
+    values = {unquote(key): None if value == _NULL else unquote(value) for key, equals, value in pairs if equals}
+    renamed = renamings(values, columns) if set(values) - set(columns) else {}
+    return {renamed.get(key, key): value for key, value in values.items()}
 
 
 def _typed(texts: list[str | None], numeric: bool, zone: str | None) -> pa.Array:
@@ -47,9 +50,15 @@ def _zone(schema: pa.Schema, column: str) -> str | None:
     return (next(notes, None) or {}).get("timezone")
 
 
+def partition_names(files: Sequence[Location], paths: Sequence[str]) -> list[str]:
+    """Of the folders below these paths."""
+    above = {name for path in paths for name in _folder_values(Location.of(path), ())}
+    return [name for name in _folder_values(files[-1], ()) if name not in above]
+
+
 def find_partitions(files: Sequence[Location], columns: Collection[str], numeric: Collection[str]) -> list[Partition]:
     """Each file's values of those columns that the files lack. A column has the first type that fits all values."""
-    named = [_folder_values(file) for file in files]
+    named = [_folder_values(file, columns) for file in files]
     partitions: list[Partition] = [{} for _ in files]
     for column in columns:
         having = [number for number, values in enumerate(named) if column in values]

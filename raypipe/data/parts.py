@@ -3,11 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import pyarrow as pa
+
 from raypipe.data.formats import FormatName
 from raypipe.data.partitions import Partition
+from raypipe.job_data import DataSettings, DecimalMark
 from raypipe.storage import Location
 
 _MOST_FILES_PER_TASK = 256
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes the job's columns."""
+
+    names: dict[str, str] = field(default_factory=dict)  # its own, where they differ
+    label_types: dict[str, pa.DataType] = field(default_factory=dict)  # where all its cells are text
+    decimal: DecimalMark | None = None
+    decimals: dict[str, DecimalMark] = field(default_factory=dict)  # of columns, where they differ
+    numbered_booleans: frozenset[str] = frozenset()  # which other files have as 0 and 1
+
+    def decimal_of(self, column: str) -> DecimalMark | None:
+        return self.decimals.get(column, self.decimal)
 
 
 @dataclass(frozen=True)
@@ -17,6 +34,10 @@ class Part:
     partition: Partition  # the columns that only its folders' names hold
     row_groups: dict[int, int]  # number: rows
     bands: list[dict[str, str]] = field(default_factory=list)  # wide columns that are decoded together, with their ids
+    spelling: Spelling = field(default_factory=Spelling)
+    absent: frozenset[str] = frozenset()  # columns of the job
+    any_column: str = ""  # to count its rows by
+    number: int = -1
 
     @property
     def series(self) -> dict[str, str]:
@@ -28,9 +49,9 @@ class Part:
         return sum(self.row_groups.values()) * max(sum(map(len, self.bands)), 1)
 
 
-def _pieces(part: Part, task_rows: int, has_time: bool) -> Iterator[Part]:
+def _pieces(part: Part, task_rows: int, counts_positions: bool) -> Iterator[Part]:
     """Without a time column, a value's position depends on all above it, so one task reads a column to its end."""
-    is_whole = part.bands and not has_time
+    is_whole = part.bands and counts_positions
     for groups in [part.row_groups] if is_whole else [{number: rows} for number, rows in part.row_groups.items()]:
         bands: list[dict[str, str]] = []
         room = width = max(task_rows // sum(groups.values()), 1)
@@ -43,10 +64,11 @@ def _pieces(part: Part, task_rows: int, has_time: bool) -> Iterator[Part]:
         yield replace(part, row_groups=groups, bands=bands)
 
 
-def shares(parts: list[Part], task_rows: int, has_time: bool) -> list[list[Part]]:
+def shares(parts: list[Part], task_rows: int, data: DataSettings) -> list[list[Part]]:
+    counts_positions = data.layout == "wide" and not data.time
     found: list[list[Part]] = [[]]
     rows = 0
-    for piece in (piece for part in parts for piece in _pieces(part, task_rows, has_time)):
+    for piece in (piece for part in parts for piece in _pieces(part, task_rows, counts_positions)):
         if rows and (rows + piece.rows > task_rows or len(found[-1]) > _MOST_FILES_PER_TASK):
             found.append([])
             rows = 0

@@ -1,6 +1,7 @@
 """Files to cached blocks in three stages: read into buckets, fit the encoders, encode."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +10,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from raypipe.data import blocks, budget
+from raypipe.data import blocks, budget, wide
 from raypipe.data.cache import BlockEntry, Cache, Manifest
-from raypipe.data.encoders import Encoders, EncoderSummary, fit_encoders, summarize
+from raypipe.data.encoders import Encoders, EncoderSummary, fit_encoders, summarize, unseen_labels
 from raypipe.data.filters import Selection
 from raypipe.data.fitted import Fitted, describe_series, series_table
 from raypipe.data.frequency import find_grid, parse_frequency
@@ -20,15 +21,16 @@ from raypipe.data.hashing import range_count
 from raypipe.data.inputs import Inputs
 from raypipe.data.long_series import Outline, fit_long_series, long_series_blocks
 from raypipe.data.packing import Arrays, pack, to_bytes
-from raypipe.data.panel import Panel, Runs, lay_out, unbroken_runs
+from raypipe.data.panel import Panel, lay_out
 from raypipe.data.report import DataReport
+from raypipe.data.runs import Runs, longest_gap, require_plain_frequency
 from raypipe.data.scaling import series_scales, transformed_target
 from raypipe.data.series import group_rows
 from raypipe.data.source import Source, inspect_source
 from raypipe.data.split import SPLITS, Cutoffs, Segments, find_segments, shared_cutoff
 from raypipe.data.table import build_table_cache
 from raypipe.data.tiles import LongSeries, set_long_series_apart
-from raypipe.data.timegrid import TimeGrid, parse_time
+from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
 from raypipe.job import Job
 from raypipe.storage import Location
@@ -37,11 +39,10 @@ from raypipe.storage import Location
 def check_source(job: Job) -> Source:
     """All the checks that need only the job and the file footers."""
     source = inspect_source(job.data, Selection.for_training(job.data), ignored=[Location.of(job.storage)])
-    integer_time, zone = source.clock
     if job.data.frequency is not None:
-        parse_frequency(job.data.frequency, integer_time)
+        parse_frequency(job.data.frequency, integer_time=source.clock[0])
     if job.validation.start is not None:
-        parse_time(job.validation.start, integer_time, zone, "validation.start")
+        source.parse_time(job.validation.start, "validation.start")
     # Filled gaps could make a longer series, but not one worth training on.
     if source.rows < job.window.shortest and source.is_counted and job.data.layout != "table":
         raise _too_short(job, f"the files have only {source.rows:,} rows")
@@ -64,6 +65,7 @@ class _Cleaned:
     panel: Panel
     cutoffs: Cutoffs
     runs: Runs
+    distances: Counter[int]
     segments: Segments
     level: np.ndarray
     scales: np.ndarray
@@ -86,7 +88,7 @@ class _Cleaner:
         rows = group_rows(table, job.data, self.grid)
         panel = lay_out(rows, job.data, self.grid, stop=rows.last_step(rows.observed) + 1)
         cutoffs = Cutoffs.of(panel, job.validation, self.cutoff)
-        runs = unbroken_runs(panel, job.data.gaps == "split")
+        runs = (observed := Runs.observed_in(panel)).bridged(longest_gap(job))
         level = transformed_target(panel, job.data)
         # A series too new to train on is scaled by the history of its first window, as an unseen one is.
         first_origin = panel.layout.offsets[:-1] + job.window.min_encoder_length
@@ -95,6 +97,7 @@ class _Cleaner:
             panel=panel,
             cutoffs=cutoffs,
             runs=runs,
+            distances=observed.distances(),
             segments=find_segments(runs, cutoffs, job, blocks.longest_segment(job)),
             level=level,
             scales=series_scales(panel, level, np.maximum(cutoffs.training_stop, first_origin)),
@@ -115,8 +118,16 @@ def _fit_piece(cleaned: _Cleaned, job: Job) -> Fitted:
         [summarize(panel, Inputs.of(job.data), training, scales)],
         series_table(panel.keys, scales, last_trained),
         describe_series(
-            panel.keys, cleaned.rows, len(training), cleaned.runs, cutoffs, cleaned.segments, panel.repairs
+            panel.keys,
+            cleaned.rows,
+            len(training),
+            cleaned.runs,
+            cutoffs,
+            cleaned.segments,
+            panel.repairs,
+            panel.unfilled,
         ),
+        cleaned.distances,
     )
 
 
@@ -151,14 +162,16 @@ def _write_blocks(named: Iterable[tuple[str, Arrays]], cache: Cache) -> list[Blo
     return entries
 
 
-def _require_windows(report: DataReport, job: Job) -> None:
+def _require_windows(report: DataReport, job: Job, last_target: str) -> None:
     if not report.training_windows:
-        raise _too_short(job, f"the longest series has {report.longest_training_run:,} before the cutoff")
+        between = " and between the gaps that split it (see data.max_gap)" * bool(report.splits_at_gaps)
+        raise _too_short(job, f"the longest series has {report.longest_training_run:,} before the cutoff{between}")
     if not report.validation_windows and job.validation.length != 0:
         raise InputError(
             f"No series has a validation window, which needs {job.window.max_prediction_length} held-out time "
             f"steps after {job.window.min_encoder_length} of history. Hold out more with validation.length or "
-            "validation.start, set validation.align: series, or turn validation off with validation.length: 0."
+            "validation.start, set validation.align: series, or turn validation off with validation.length: 0. "
+            f"The last target is at {last_target}; if that is a stray time, set data.end."
         )
 
 
@@ -167,11 +180,14 @@ class _Fit:
 
     def __init__(self, cleaner: _Cleaner, long_series: list[LongSeries], run_stage: RunStage) -> None:
         self.tables: list[pa.Table] = []
-        self.report = DataReport()
+        self.report = DataReport(findings=cleaner.buckets.findings)
+        self.distances = Counter[int]()
+        self._other_labels: list[dict[str, pa.Array]] = []
         self.first_series: list[int] = []  # of each bucket
         self.outlines: list[tuple[Outline, int]] = []
         self.steps_in_buckets = 0
         self.encoders = fit_encoders(self._summaries(cleaner, long_series, run_stage))
+        self.report.findings.include(unseen_labels(self._other_labels, self.encoders))
 
     def _summaries(
         self, cleaner: _Cleaner, long_series: list[LongSeries], run_stage: RunStage
@@ -190,6 +206,8 @@ class _Fit:
     def _note(self, fitted: Fitted) -> list[EncoderSummary]:
         self.tables.append(fitted.series)
         self.report += fitted.report
+        self.distances += fitted.distances
+        self._other_labels += [each.other_labels for each in fitted.summaries]
         return fitted.summaries
 
 
@@ -222,9 +240,13 @@ def build_cache(
     with scattered(source, cache.folder, run_stage) as buckets:
         grid = find_grid(buckets.times, job.data.frequency, *source.clock)
         buckets, long_series = set_long_series_apart(buckets, job.data, grid, run_stage)
-        cleaner = _Cleaner(job, buckets, grid, shared_cutoff(job.validation, grid, buckets.times))
+        cleaner = _Cleaner(job, buckets, grid, shared_cutoff(job.validation, source, grid, buckets.times))
         fit = _Fit(cleaner, long_series, run_stage)
-        _require_windows(fit.report, job)
+        if job.data.frequency is None and job.data.reading_version > 1 and job.data.time:
+            require_plain_frequency(fit.distances, grid, job.data.time)
+        _require_windows(fit.report, job, grid.show_time(buckets.times.last_observed))
+        if job.data.layout == "wide" and not source.reader.selection.conditions:
+            wide.note_empty_series(source.parts, fit.tables, fit.report.findings)
         on_counted(fit.report)
         budget.require_disk(cache.folder.parent, budget.block_bytes(job.data, fit.report.time_steps))
         entries = _encode(fit, cleaner, cache, run_stage)

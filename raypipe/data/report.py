@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from raypipe.data.findings import Findings
+
 _EXAMPLES = 3
 
 
@@ -21,6 +23,9 @@ class DataReport(BaseModel):
     duplicate_rows: int = 0
     features: int = 0  # of a table, in which a window is a row
     rows_without_target: int = 0
+    rows_outside_series: int = 0
+    splits_at_gaps: int = 0
+    findings: Findings = Findings()
 
     def __add__(self, other: "DataReport") -> "DataReport":
         merged = {name: value + getattr(other, name) for name, value in self}
@@ -42,10 +47,13 @@ class DataReport(BaseModel):
                 examples = ", ".join(getattr(self, f"examples_without_{split}_windows"))
                 lines.append(f"Series with no {split} window: {count:,}, such as {examples}.")
         filled = "(see data.fill_value)" if self.features else "filled"
+        is_itemised = bool(self.findings.columns("missing_value"))
         repairs = {
             "Time steps without a target (see data.gaps)": self.missing_steps,
-            f"Missing or infinite input values {filled}": self.missing_values,
+            "Gaps that split a series (see data.gaps and data.max_gap)": self.splits_at_gaps,
+            "Rows before their series' first target or after its last, not trained on": self.rows_outside_series,
+            f"Missing or infinite input values {filled}": 0 if is_itemised else self.missing_values,
             "Rows left out for want of a target": self.rows_without_target,
             "Duplicate rows merged": self.duplicate_rows,
         }
-        return lines + [f"{what}: {count:,}." for what, count in repairs.items() if count]
+        return lines + [f"{what}: {count:,}." for what, count in repairs.items() if count] + self.findings.lines()

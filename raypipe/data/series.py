@@ -45,6 +45,7 @@ class SeriesRows:
     keys: pa.Table  # a row a series: `hash`, and `label:<name>` for each group id
     series: np.ndarray  # this and all below have an entry a row
     step: np.ndarray
+    file: np.ndarray
     target: np.ndarray
     weight: np.ndarray | None
     reals: dict[str, np.ndarray]
@@ -65,6 +66,9 @@ class SeriesRows:
     def observed(self) -> np.ndarray:
         return ~np.isnan(self.target)
 
+    def files_of(self, series: int, *steps: int) -> np.ndarray:
+        return np.unique(self.file[(self.series == series) & (np.isin(self.step, steps) if steps else True)])
+
     def without_targets_from(self, origins: np.ndarray) -> "SeriesRows":
         return replace(self, target=np.where(self.step < origins[self.series], self.target, np.nan))
 
@@ -72,6 +76,10 @@ class SeriesRows:
 def keys_of(rows: pa.Table, data: DataSettings, positions: np.ndarray) -> pa.Table:
     ids = {f"label:{name}": rows[f"label:{name}"].take(positions).cast(pa.large_string()) for name in data.group_ids}
     return pa.table({"hash": rows["hash"].take(positions), **ids})
+
+
+def steps_of(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> np.ndarray:
+    return grid.steps(rows["time"].to_numpy(), f"A time in the column {data.time_column!r}", rows["file"].to_numpy())
 
 
 def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows:
@@ -89,7 +97,8 @@ def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows
     return SeriesRows(
         keys=keys.take(order),
         series=np.argsort(order)[series],
-        step=grid.steps(rows["time"].to_numpy(), f"A time in the column {data.time_column!r}"),
+        step=steps_of(rows, data, grid),
+        file=rows["file"].to_numpy(),
         target=rows["target"].to_numpy(),
         weight=rows["weight"].to_numpy() if data.weight else None,
         reals={

@@ -6,20 +6,21 @@ from typing import Literal
 import numpy as np
 
 from raypipe.data.frequency import TimeSummary
-from raypipe.data.panel import Panel, Runs, ranges
+from raypipe.data.panel import Panel, ranges
+from raypipe.data.runs import Runs
 from raypipe.data.series import AFTER_ALL
-from raypipe.data.timegrid import TimeGrid, parse_time
+from raypipe.data.source import Source
+from raypipe.data.timegrid import TimeGrid
 from raypipe.job import Job, ValidationSettings
 
 Split = Literal["training", "validation"]
 SPLITS: tuple[Split, Split] = ("training", "validation")
 
 
-def shared_cutoff(validation: ValidationSettings, grid: TimeGrid, times: TimeSummary) -> int | None:
+def shared_cutoff(validation: ValidationSettings, source: Source, grid: TimeGrid, times: TimeSummary) -> int | None:
     """The first held-out step of all series, unless each has its own or nothing is held out."""
     if validation.start is not None:
-        start = parse_time(validation.start, grid.unit == "integer", grid.zone, "validation.start")
-        return int(grid.steps_from(start)[0])
+        return int(grid.steps_from(source.parse_time(validation.start, "validation.start"))[0])
     if not validation.length or validation.align == "series":
         return None
     return int(grid.steps_from(np.array([times.last_observed]))[0]) + 1 - validation.length

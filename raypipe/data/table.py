@@ -139,6 +139,7 @@ def build_table_cache(
                 entries.append(written.entry)
                 report, moments = report + written.report, moments + written.moments
     _require_rows(report, moments, job)
+    report.findings = buckets.findings
     on_counted(report)
 
     scalers = dict(zip(data.features + data.targets, moments.scalers(), strict=True))

@@ -16,7 +16,7 @@ from raypipe.data.inputs import Inputs
 from raypipe.data.moments import Moments
 from raypipe.data.panel import Layout, Panel, lay_out, require_dense
 from raypipe.data.scaling import scales_of, transformed_target
-from raypipe.data.series import AFTER_ALL, BEFORE_ALL, group_rows, keys_of, name_series
+from raypipe.data.series import AFTER_ALL, BEFORE_ALL, group_rows, keys_of, name_series, steps_of
 from raypipe.data.timegrid import TimeGrid
 from raypipe.job_data import DataSettings
 from raypipe.storage import Location
@@ -36,6 +36,13 @@ class LongSeries:
     tiles: dict[int, list[tuple[Location, int]]]  # files and their batches
     schema: pa.Schema
 
+    @property
+    def rows_outside(self) -> int:
+        """Before its first observed target and after its last."""
+        ends = (tile for tile in self.tiles if not self.first // TILE_STEPS < tile < self.last // TILE_STEPS)
+        steps = (steps_of(table, self.data, self.grid) for tile in ends for table in self._read(tile))
+        return sum(int(((each < self.first) | (each > self.last)).sum()) for each in steps)
+
     def _read(self, tile: int) -> list[pa.Table]:
         return [pa.Table.from_batches([read_batch(*place)]) for place in self.tiles.get(tile, [])]
 
@@ -50,7 +57,7 @@ class LongSeries:
             )
             if before:  # what it lacked has been counted before
                 panel = _without_first_step(panel, inputs)
-                panel.repairs["missing_values"] -= sum(int(np.isnan(each[-1])) for each in before.reals.values())
+                panel.unfilled.subtract({name: int(np.isnan(each[-1])) for name, each in before.reals.items()})
             yield (before := panel)
 
     def _last_step_as_row(self, panel: Panel) -> pa.Table:
@@ -62,6 +69,7 @@ class LongSeries:
             "time": self.grid.times(panel.layout.start + panel.layout.lengths - 1),
             "target": panel.target[-1:],
             "weight": panel.weight[-1:],
+            "file": [-1],
         }
         values |= {name: pc.dictionary_encode(each) for name, each in values.items() if name.startswith("label:")}
         return pa.table({name: values[name] for name in self.schema.names}, self.schema)
@@ -127,7 +135,7 @@ def _tile_series(bucket: int, key_hash: int, buckets: Buckets, data: DataSetting
     for number, table in enumerate(
         in_tables((pa.Table.from_batches([each]) for each in own), rows_per_task(data) // 2)
     ):
-        steps = grid.steps(table["time"].to_numpy(), f"A time in the column {data.time_column!r}")
+        steps = steps_of(table, data, grid)
         present, batch_of_row = np.unique(steps // TILE_STEPS, return_inverse=True)
         file = buckets.folder / f"tiles-{key_hash:016x}-{number}.arrow"
         write_batches(table, batch_of_row, len(present), file)

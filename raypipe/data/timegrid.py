@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from raypipe.errors import InputError
+from raypipe.errors import InputError, RowError
 
 DAY = 86_400_000_000  # in microseconds, as all times here are unless they are plain integers
 FIXED_UNITS = {"W": 7 * DAY, "D": DAY, "h": DAY // 24, "min": 60_000_000, "s": 1_000_000, "ms": 1000, "us": 1}
@@ -33,7 +33,7 @@ def wall_clock(times: np.ndarray, zone: str | None) -> np.ndarray:
     return pc.local_timestamp(pa.array(times, pa.timestamp("us", zone))).cast(pa.int64()).to_numpy()
 
 
-def _instants(wall_times: np.ndarray, zone: str | None) -> np.ndarray:
+def instants(wall_times: np.ndarray, zone: str | None) -> np.ndarray:
     if zone is None:
         return wall_times
     naive = pa.array(wall_times, pa.timestamp("us"))
@@ -79,7 +79,7 @@ class TimeGrid(BaseModel, frozen=True):
             times = days * DAY + self.time_of_day
         elif self.unit == "business_day":
             times = np.busday_offset(_A_MONDAY, times).astype(np.int64) * DAY + self.time_of_day
-        return _instants(times, self.zone) if self.follows_wall_clock else times
+        return instants(times, self.zone) if self.follows_wall_clock else times
 
     def steps_from(self, times: np.ndarray) -> np.ndarray:
         """The first step at or after each time."""
@@ -87,27 +87,32 @@ class TimeGrid(BaseModel, frozen=True):
         steps = (count_units(counted, self.unit) - self.anchor) // self.size
         return steps + (self.times(steps) < times)
 
-    def steps(self, times: np.ndarray, what: str) -> np.ndarray:
-        """The step of each time, which must lie on the grid."""
+    def steps(self, times: np.ndarray, what: str, files: np.ndarray | None = None) -> np.ndarray:
+        """The step of each time, which must lie on the grid. `files` are those of rows."""
         encoded = pc.dictionary_encode(pa.array(times))
         distinct = encoded.dictionary.to_numpy()
         steps = self.steps_from(distinct)
         if (stray := np.flatnonzero(self.times(steps) != distinct)).size:
             time, step = distinct[stray[0]], steps[stray[0]]
-            raise InputError(
+            fixes = "" if files is None else ", set data.snap_times to down or nearest"
+            raise RowError(
                 f"{what} is {self.show_time(time)}, between the time steps {self.show(step - 1)} and "
-                f"{self.show(step)} of frequency {self.frequency}. Move it onto a step, or train with "
-                "another data.frequency."
+                f"{self.show(step)} of frequency {self.frequency}. Move it onto a step{fixes}, or train with "
+                "another data.frequency.",
+                () if files is None else np.unique(files[times == time]),
             )
         return steps[encoded.indices.to_numpy()]
 
-    def column(self, steps: np.ndarray, kind: pa.DataType) -> pa.Array:
-        """The steps' times in the type of the user's time column."""
-        stored = pa.int64() if self.unit == "integer" else pa.timestamp("us", self.zone)
-        return pa.array(self.times(steps), stored).cast(kind)
+    def column(self, steps: np.ndarray) -> pa.Array:
+        return pa.array(self.times(steps), pa.int64() if self.unit == "integer" else pa.timestamp("us", self.zone))
 
     def calendar(self, steps: np.ndarray, feature: str) -> pa.Array:
         return _CALENDAR[feature](pa.array(wall_clock(self.times(steps), self.zone), pa.timestamp("us")))
+
+    def comes_twice(self, step: int) -> bool:
+        """Whether the local clock shows this step's time again an hour later."""
+        first, again = wall_clock(self.times(np.array([step, step])) + np.array([0, DAY // 24]), self.zone)
+        return bool(first == again)
 
     def show(self, step: int) -> str:
         return self.show_time(self.times(np.array([step]))[0])
@@ -131,4 +136,4 @@ def parse_time(value: TimeValue, integer: bool, zone: str | None, what: str) -> 
     if moment.tzinfo and zone is None:
         raise InputError(f"{what} ({value}) has a time zone and the time column has none. Leave it out.")
     times = pa.array([moment], pa.timestamp("us", zone if moment.tzinfo else None)).cast(pa.int64())
-    return times.to_numpy() if moment.tzinfo else _instants(times.to_numpy(), zone)
+    return times.to_numpy() if moment.tzinfo else instants(times.to_numpy(), zone)

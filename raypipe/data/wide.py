@@ -1,49 +1,27 @@
 """The wide layout, in which a column is a series, turned into the long one as it is read."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from raypipe.data.columns import matching, needed_columns, unfit
+from raypipe.data.columns import is_pattern
 from raypipe.data.convert import Converter
-from raypipe.data.formats import Contents
+from raypipe.data.findings import Findings
+from raypipe.data.naming import folded, renamings
 from raypipe.data.parts import Part
 from raypipe.errors import InputError, suggest
 from raypipe.job_data import SERIES_ID, DataSettings
 
 
-def series_bands(contents: Contents, data: DataSettings, origin: str) -> list[dict[str, str]]:
-    """A file need not have all series."""
-    schema, counts, bands = contents.schema, Counter(contents.schema.names), defaultdict(dict)  # type: ignore[var-annotated]
-    for column in matching(schema, data.targets, set(needed_columns(data)), origin, "target"):
-        if counts[column] > 1:
-            raise InputError(f"{origin} has two columns called {column!r}. Rename one.")
-        if counts[column] and unfit(kind := schema.field(column).type, "target"):
-            as_time = ", or name it in data.time" if data.time is None else ""
-            raise InputError(
-                f"The column {column!r} in {origin} is {kind}, and in layout: wide it would be a series. "
-                f"List the series' columns in data.target{as_time}."
-            )
-        if counts[column]:
-            bands[contents.bands.get(column, column)][column] = column
-    return list(bands.values())
-
-
-def long_schema(schema: pa.Schema, data: DataSettings) -> pa.Schema:
-    made = {SERIES_ID: pa.string(), data.target_column: pa.float64()}
-    made |= {} if data.time else {data.time_column: pa.int64()}
-    return pa.schema([*(each for each in schema if each.name not in made), *made.items()])
-
-
-def with_ids(parts: list[Part], data: DataSettings, columns_there: list[str]) -> list[Part]:
-    """Without a time column to join them, columns of one name in several files get the file's name too."""
+def with_series(parts: list[Part], data: DataSettings, columns_there: Sequence[str], findings: Findings) -> list[Part]:
+    """The parts that have any. Without a time column to join them, wide columns of one name get their file's too."""
     counts = Counter(column for part in parts for column in part.series)
     for column in data.targets:
-        if not counts[column] and not set("*?") & set(column):
+        if not counts[column] and not is_pattern(column):
             advice = suggest(column, columns_there, "columns of the first file")
             raise InputError(f"No file has the column {column!r}, which data.target names. {advice}")
     if not counts:
@@ -53,9 +31,29 @@ def with_ids(parts: list[Part], data: DataSettings, columns_there: list[str]) ->
     def named(part: Part) -> Part:
         file = str(part.location).replace("://", "/")[base:]
         bands = [{each: f"{file}:{each}" if counts[each] > 1 else each for each in band} for band in part.bands]
-        return part if data.time else replace(part, bands=bands)
+        return part if data.time or data.layout == "rows" else replace(part, bands=bands)
 
-    return [named(part) for part in parts if part.bands]
+    parts = [named(part) for part in parts if part.bands]
+    return _in_one_spelling(parts, findings) if data.layout == "wide" and data.time else parts
+
+
+def _in_one_spelling(parts: list[Part], findings: Findings) -> list[Part]:
+    """Names that differ only in case or padding are one series, unless some file has both."""
+    names = sorted({name for part in parts for name in part.series}, key=lambda name: (len(name), name), reverse=True)
+    key_of = {name: folded(name) for name in names}
+    if len(chosen := {key: name for name, key in key_of.items()}) == len(names):
+        return parts
+    twice = {key for part in parts for key, count in Counter(map(key_of.get, part.series)).items() if count > 1}
+    ids = {name: name if key in twice else chosen[key] for name, key in key_of.items()}
+    for name in (name for part in parts for name in part.series if ids[name] != name):
+        findings.note("renamed_column", column=ids[name], example=repr(name))
+    return [replace(part, bands=[{name: ids[name] for name in band} for band in part.bands]) for part in parts]
+
+
+def note_empty_series(parts: list[Part], found: list[pa.Table], findings: Findings) -> None:
+    ids = {name for part in parts for name in part.series.values()}
+    empty = ids.difference(*(each[f"label:{SERIES_ID}"].to_pylist() for each in found))
+    findings.note("empty_series", len(empty), example=f"such as {min(empty, default='')!r}")
 
 
 def as_trained(part: Part, trained_ids: set[str], weight: str | None) -> Part:
@@ -63,8 +61,10 @@ def as_trained(part: Part, trained_ids: set[str], weight: str | None) -> Part:
     folders = str(part.location).split("/")
     files = ["/".join(folders[first:]) for first in range(len(folders))]
 
+    spelled = renamings(part.series.values(), trained_ids)
+
     def trained_id(column: str, own: str) -> str:
-        return next((name for file in files if (name := f"{file}:{column}") in trained_ids), own)
+        return next((name for file in files if (name := f"{file}:{column}") in trained_ids), spelled.get(own, own))
 
     bands = [
         {column: trained_id(column, own) for column, own in band.items() if column != weight} for band in part.bands
@@ -72,16 +72,19 @@ def as_trained(part: Part, trained_ids: set[str], weight: str | None) -> Part:
     return replace(part, bands=list(filter(None, bands)))
 
 
-def melted(batches: Iterable[pa.RecordBatch], part: Part, data: DataSettings) -> Iterator[pa.RecordBatch]:
+def melted(
+    batches: Iterable[pa.RecordBatch], part: Part, data: DataSettings, findings: Findings
+) -> Iterator[pa.RecordBatch]:
     """Empty cells are dropped, unless their rows may hold the known inputs of a horizon."""
-    series, shared = part.series, needed_columns(data)
+    series = part.series
     ids, filled = pa.array(series.values(), pa.string()), np.zeros(len(series), np.int64)
     for batch in batches:
-        converter = Converter(batch, part.location.shown())
+        converter = Converter(batch, part.location.shown(), data.reading_version)
         values = np.stack([converter.numbers(column) for column in series])
         kept = ~np.isnan(values) | bool(data.time and data.known_columns)
         column, row = np.nonzero(kept)
-        columns = {name: batch.column(name).take(row) for name in shared}
+        findings.note("empty_cell", kept.size - len(row))
+        columns = {name: batch.column(name).take(row) for name in batch.schema.names if name not in series}
         columns[SERIES_ID] = pa.DictionaryArray.from_arrays(column.astype(np.int32), ids)
         columns[data.target_column] = values[kept]
         if not data.time:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from raypipe.data.columns import restore_type
+from raypipe.data.id_types import restore_type, times_of_steps
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
 from raypipe.job import Job
@@ -33,7 +33,7 @@ def forecast_table(
     columns = {
         name: restore_type(keys[f"label:{name}"].take(series), id_types.field(name).type) for name in job.data.group_ids
     }
-    columns[job.data.time_column] = grid.column(origins[series] + ahead, id_types.field(job.data.time_column).type)
+    columns[job.data.time_column] = times_of_steps(grid, origins[series] + ahead, id_types.field(job.data.time_column))
     levels = job.model.forecast_quantiles()
     by_quantile = dict(zip(levels or [0.5], quantiles.reshape(count * horizon, -1).T, strict=True))
     ours = {"horizon": ahead + 1, "prediction": by_quantile[0.5]}

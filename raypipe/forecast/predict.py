@@ -3,6 +3,7 @@
 import uuid
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from raypipe.data.cache import write_parquet
+from raypipe.data.encoders import unseen_labels
 from raypipe.data.gather import Buckets, RunStage, in_pieces, scattered
+from raypipe.data.id_types import with_text_ids
 from raypipe.data.series import name_series
 from raypipe.data.tiles import LongSeries, set_long_series_apart
 from raypipe.errors import InputError
@@ -47,18 +50,19 @@ def _forecast_part(
     saved = SavedModel.load(request.model, (int(hashes.min()), int(hashes.max())))
     is_scaled = hashes[0] in saved.series.drop_null()["hash"].to_numpy()
     scales = long.scales_before(origin) if long and not is_scaled else None
-    forecasts, outcomes = [], []
+    forecasts, outcomes, id_types = [], [], with_text_ids(request.source.id_types, buckets.findings)
     for piece in in_pieces(table, request.data, saved.card.grid):
-        windows = forecast_windows(piece, saved, request.data, request.origin, scales)
+        windows = forecast_windows(piece, saved, request.source, request.origin, scales)
         ready, origins = windows.ready, windows.origins[windows.ready]
         if len(ready):
             keys, quantiles = windows.keys.take(ready), _quantiles(saved, windows)
-            forecasts.append(
-                output.forecast_table(saved.job, saved.card.grid, request.source.id_types, keys, origins, quantiles)
-            )
+            forecasts.append(output.forecast_table(saved.job, saved.card.grid, id_types, keys, origins, quantiles))
         skipped = windows.keys.append_column("reason", pa.array(windows.reasons, pa.string()))
+        skipped = skipped.append_column("supply", pa.array(windows.supplies, pa.string()))
         inside = int((origins <= windows.last_trained[ready]).sum())
-        outcomes.append(Outcome(len(ready), inside, skipped.filter(windows.reasons != "")))
+        outcomes.append(
+            Outcome(len(ready), inside, skipped.filter(windows.reasons != ""), windows.findings, [windows.unseen])
+        )
     if forecasts:  # a retried task replaces its own part
         write_parquet(pa.concat_tables(forecasts), staging / output.part_name(number))
     return Outcome.of_all(outcomes)
@@ -72,7 +76,8 @@ def _forecast_series(request: Request, staging: Location, read_stage: RunStage, 
         outcome = Outcome.of_all([part for part in forecast_stage("forecast", work, tasks) if part])
     if not outcome.forecast:
         raise _nothing_to_forecast(request, outcome.skipped, buckets)
-    return outcome
+    unseen = unseen_labels(outcome.unseen, SavedModel.load(request.model, hashes=(0, 0)).encoders)
+    return replace(outcome, findings=buckets.findings + outcome.findings + unseen, unseen=[])
 
 
 def write_forecasts(request: Request, read_stage: RunStage, forecast_stage: RunStage) -> Outcome:
@@ -94,15 +99,17 @@ def write_forecasts(request: Request, read_stage: RunStage, forecast_stage: RunS
 
 
 def skipped_series(skipped: pa.Table) -> pa.Table:
-    ids = [name.removeprefix("label:") for name in skipped.column_names[1:-1]]
-    return skipped.drop_columns("hash").rename_columns([*ids, unclaimed("reason", ids)])
+    ids = [name.removeprefix("label:") for name in skipped.column_names[1:-2]]
+    return skipped.drop_columns("hash").rename_columns([*ids, unclaimed("reason", ids), unclaimed("supply", ids)])
 
 
 def _reason_lines(skipped: pa.Table) -> Iterator[str]:
     reasons = skipped["reason"].to_numpy()
     for reason, count in Counter(reasons).most_common():
-        names = ", ".join(name_series(skipped, row) for row in np.flatnonzero(reasons == reason)[:_EXAMPLES])
+        rows = np.flatnonzero(reasons == reason)[:_EXAMPLES]
+        names = ", ".join(name_series(skipped, row) for row in rows)
         yield f"  {count:,} with {reason}: {names}{', ...' * (count > _EXAMPLES)}"
+        yield f"    {'The first' if count > 1 else 'It'} needs {skipped['supply'][rows[0]]}."
 
 
 def _nothing_to_forecast(request: Request, skipped: pa.Table, buckets: Buckets) -> InputError:
@@ -122,6 +129,8 @@ def _nothing_to_forecast(request: Request, skipped: pa.Table, buckets: Buckets) 
 
 def say_outcome(outcome: Outcome, request: Request, terminal: Terminal) -> None:
     what, inside = "rows" if request.data.layout == "table" else "series", outcome.inside_training
+    for line in outcome.findings.lines():
+        terminal.say(line)
     if inside:
         finding = f"The origin lies inside the training period of {inside:,} series"
         if what == "rows":

@@ -1,17 +1,21 @@
 """Predictions for a table. Each task reads its share of the files, and writes a row for each row."""
 
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypipe.data.batch_files import in_tables
 from raypipe.data.cache import write_parquet
-from raypipe.data.columns import restore_type
 from raypipe.data.convert import Converter
+from raypipe.data.findings import Findings
 from raypipe.data.gather import RunStage, rows_per_task
+from raypipe.data.id_types import restore_times, restore_type, with_text_ids
 from raypipe.data.parts import Part, shares
-from raypipe.data.rows import read_batches
+from raypipe.data.text import values_type
 from raypipe.errors import InputError
 from raypipe.forecast import output
 from raypipe.forecast.request import Outcome, Request
@@ -22,50 +26,63 @@ from raypipe.storage import Location
 _MOST_ROWS_A_BATCH = 1 << 14
 _ROWS_A_FILE = 1 << 20
 _TASKS_AT_ONCE = 4  # a task holds only a batch, and starts by loading the model
+_NONE_SKIPPED = pa.schema({"hash": pa.uint64(), "reason": pa.string(), "supply": pa.string()}).empty_table()
 
 
-def _predict_share(task: tuple[int, list[Part]], request: Request, staging: Location) -> tuple[int, int]:
-    """Returns the rows, and how many of them lie in the training period."""
+def _predict_share(task: tuple[int, list[Part]], request: Request, id_types: pa.Schema, staging: Location) -> Outcome:
+    """It stops at ids that do not fit their type."""
     saved, source = SavedModel.load(request.model), request.source
     model, targets, time = saved.job.model, saved.job.data.targets, saved.job.data.time
     cutter, predict = model.cutter(saved.job, saved.encoders.scalers), model.predictor(saved)
     names = ["prediction"] if len(targets) == 1 else [f"prediction_{target}" for target in targets]
 
-    def predicted(batch: pa.RecordBatch, origin: str) -> pa.Table:
-        converter, count = Converter(batch, origin), batch.num_rows
+    findings, inside = Findings(), []
+
+    def predicted(converter: Converter) -> pa.Table:
+        batch, count = converter.batch, converter.batch.num_rows
+        times = converter.times(time, exact=False) if time else pa.nulls(count, pa.int64())
+        inside.append(pc.less_equal(times, saved.series["last_trained"][0]).true_count)
         rows = {
             "features": converter.matrix(source.data.features),
             "target": np.full((count, len(targets)), np.nan),
             "weight": np.zeros(count, np.float32),
-            "origin": converter.times(time, exact=False).fill_null(0).to_numpy() if time else np.zeros(count, np.int64),
+            "origin": times.fill_null(0).to_numpy(),
             "row": np.arange(count),
         }
+        findings.note("missing_value", int(np.isnan(rows["features"]).sum()))
         values = predict(cutter.finish(rows, training=False)).astype(np.float64)
-        ids = {each.name: restore_type(batch[each.name], each.type) for each in source.id_types}
+        ids = {
+            each.name: restore_times(batch[time], each) if each.name == time else _id_column(converter, each)
+            for each in id_types
+        }
         return pa.table(ids | {unclaimed(name, set(ids)): column for name, column in zip(names, values.T, strict=True)})
 
     number, share = task
     size = min(max(rows_per_task(source.data) // 2, 1), _MOST_ROWS_A_BATCH)
-    tables = (
-        predicted(batch, part.location.shown())
-        for part in share
-        for batch in read_batches(part, source.data, source.selection, size)
-    )
-    rows = inside = 0
-    for piece, table in enumerate(in_tables(tables, _ROWS_A_FILE)):
+    batches = (rows for _, rows in source.reader.batches(share, size, findings))
+    fitting = takewhile(lambda _: with_text_ids(id_types, findings) == id_types, batches)
+    rows = 0
+    for piece, table in enumerate(in_tables(map(predicted, fitting), _ROWS_A_FILE)):
         write_parquet(table, staging / output.part_name(number, piece))
         rows += len(table)
-        for batch in table.to_batches() if time else ():
-            times = Converter(batch, "").times(str(time), exact=False).drop_null().to_numpy()
-            inside += int((times <= saved.series["last_trained"][0].as_py()).sum())
-    return rows, inside
+    return Outcome(rows, sum(inside), _NONE_SKIPPED, findings)
+
+
+def _id_column(converter: Converter, field: pa.Field) -> pa.Array:
+    column = converter.batch[field.name]
+    is_alike = values_type(column.type) == values_type(field.type)
+    return restore_type(column if is_alike else converter.text(field.name).cast(pa.string()), field.type)
 
 
 def predict_table(request: Request, staging: Location, run_stage: RunStage) -> Outcome:
-    source = request.source
-    tasks = list(enumerate(shares(source.parts, _TASKS_AT_ONCE * rows_per_task(source.data), has_time=True)))
-    work = partial(_predict_share, request=request, staging=staging)
-    rows, inside = np.sum(list(run_stage("forecast", work, tasks)), axis=0).tolist()
-    if not rows:
+    source, id_types = request.source, request.source.id_types
+    tasks = list(enumerate(shares(source.parts, _TASKS_AT_ONCE * rows_per_task(source.data), source.data)))
+    while True:
+        work = partial(_predict_share, request=request, id_types=id_types, staging=staging)
+        outcome = Outcome.of_all(list(run_stage("forecast", work, tasks)))
+        if (fitting := with_text_ids(id_types, outcome.findings)) == id_types:
+            break
+        id_types = fitting
+    if not outcome.forecast:
         raise InputError("No row lies at or after --origin. Choose an earlier one, or leave it out.")
-    return Outcome(rows, inside, pa.table({"hash": pa.array([], pa.uint64()), "reason": pa.array([], pa.string())}))
+    return replace(outcome, findings=source.findings + outcome.findings)

@@ -1,18 +1,22 @@
 """The one window that each series is forecast from, or the reason why it has none."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.data.blocks import encode_panel
+from raypipe.data.encoders import not_among
+from raypipe.data.findings import Findings
 from raypipe.data.inputs import Inputs
 from raypipe.data.packing import Arrays
-from raypipe.data.panel import Panel, lay_out, unbroken_runs
+from raypipe.data.panel import Panel, lay_out
+from raypipe.data.runs import Runs, longest_gap
 from raypipe.data.scaling import as_trained, series_scales, transformed_target
 from raypipe.data.series import BEFORE_ALL, SeriesRows, group_rows
+from raypipe.data.source import Source
 from raypipe.job import Job
-from raypipe.job_data import DataSettings
 from raypipe.models.saved import SavedModel
 from raypipe.windows.cut import Cutter
 
@@ -26,6 +30,9 @@ NO_KNOWN_INPUTS = "no rows with the known inputs for the whole horizon"
 class ForecastWindows:
     keys: pa.Table
     reasons: np.ndarray  # for each series, why it has no forecast, or ""
+    supplies: np.ndarray  # and what would give it one
+    findings: Findings
+    unseen: dict[str, pa.Array]  # labels
     origins: np.ndarray  # time steps
     last_trained: np.ndarray
     cutter: Cutter
@@ -43,21 +50,26 @@ class ForecastWindows:
 
 
 def forecast_windows(
-    table: pa.Table, saved: SavedModel, data: DataSettings, origin: int | None, own_scales: np.ndarray | None = None
+    table: pa.Table, saved: SavedModel, source: Source, origin: int | None, own_scales: np.ndarray | None = None
 ) -> ForecastWindows:
     """Without an `origin`, each series is forecast from the step after its last observed target.
 
     `own_scales` are for a table that does not have its series' whole history.
     """
-    job, grid = saved.job, saved.card.grid
+    job, grid, data = saved.job, saved.card.grid, source.data
     horizon = job.window.max_prediction_length
     rows = group_rows(table, data, grid)
     origins = rows.last_step(rows.observed) + 1 if origin is None else np.full(len(rows.keys), origin)
     rows = rows.without_targets_from(origins)
-    reasons = _obstacles(rows, job, origins)
+    supplied = {column: _supplied(rows, column, source) for column in data.known_columns}
+    last_known = {column: rows.last_step(each) for column, each in supplied.items()}
+    reasons = _obstacles(rows, job, origins, last_known)
     panel = lay_out(rows, data, grid, np.where(reasons == "", origins, BEFORE_ALL), horizon)
     origin_rows = panel.layout.offsets[1:] - horizon
-    earliest_rows = _history_starts(panel, data)
+    after_gap = _history_starts(panel, job)
+    earliest_rows = after_gap
+    if data.gaps == "mask" and job.data.max_gap is None:  # rather than have no forecast, reach into the gap
+        earliest_rows = np.clip(origin_rows - job.window.min_encoder_length, panel.layout.offsets[:-1], after_gap)
     reasons[(reasons == "") & (origin_rows - earliest_rows < job.window.min_encoder_length)] = SHORT_HISTORY
 
     level = transformed_target(panel, data)
@@ -65,25 +77,66 @@ def forecast_windows(
     scales, last_trained = as_trained(panel.keys, saved.series, own_scales)
     block = encode_panel(panel, Inputs.of(job.data), saved.encoders, level, scales)
     cutter = job.model.cutter(job, {})
-    return ForecastWindows(rows.keys, reasons, origins, last_trained, cutter, block, origin_rows, earliest_rows)
+    supplies = _supplies(reasons, origins, origin_rows - earliest_rows, last_known, saved)
+    findings = Findings.counting("missing_value", panel.unfilled)
+    ahead, is_ready = rows.step - origins[rows.series], reasons == ""
+    findings.note("history_in_gap", int((is_ready & (earliest_rows < after_gap)).sum()))
+    for column, each in supplied.items():
+        given = np.unique(
+            (rows.series * horizon + ahead)[each & is_ready[rows.series] & (ahead >= 0) & (ahead < horizon)]
+        )
+        findings.note("horizon_hole", int(is_ready.sum()) * horizon - len(given), column)
+    unseen = {
+        name: not_among(panel.labels[name].distinct(), saved.encoders.vocabularies[name]) for name in panel.labels
+    }
+    return ForecastWindows(
+        rows.keys, reasons, supplies, findings, unseen, origins, last_trained, cutter, block, origin_rows, earliest_rows
+    )
 
 
-def _obstacles(rows: SeriesRows, job: Job, origins: np.ndarray) -> np.ndarray:
+def _supplied(rows: SeriesRows, column: str, source: Source) -> np.ndarray:
+    """An empty label means "none", unless its file lacks the column."""
+    if column in rows.reals:
+        return ~np.isnan(rows.reals[column])
+    return ~np.isin(rows.file, [part.number for part in source.parts if column in part.absent])
+
+
+def _obstacles(rows: SeriesRows, job: Job, origins: np.ndarray, last_known: dict[str, np.ndarray]) -> np.ndarray:
     data, last_observed = job.data, rows.last_step(rows.observed)
     reasons = np.full(len(origins), "", dtype=object)
     # A hole within the horizon is filled as in training, but nothing is carried past a column's end.
-    for column in data.known_columns:
-        supplied = ~np.isnan(rows.reals[column]) if column in rows.reals else np.ones(len(rows.step), bool)
-        reasons[rows.last_step(supplied) < origins + job.window.max_prediction_length - 1] = NO_KNOWN_INPUTS
+    for last in last_known.values():
+        reasons[last < origins + job.window.max_prediction_length - 1] = NO_KNOWN_INPUTS
     if data.gaps != "zero":
-        reach = job.window.max_encoder_length if data.gaps == "mask" else 1
+        reach = min(job.window.max_encoder_length, longest_gap(job) + 1)
         reasons[last_observed < origins - reach] = ENDED
     reasons[last_observed == BEFORE_ALL] = NO_HISTORY
     return reasons
 
 
-def _history_starts(panel: Panel, data: DataSettings) -> np.ndarray:
+def _supplies(
+    reasons: np.ndarray, origins: np.ndarray, lengths: np.ndarray, last_known: dict[str, np.ndarray], saved: SavedModel
+) -> np.ndarray:
+    window, target, show = saved.job.window, saved.job.data.target_column, cache(saved.card.grid.show)
+    supplies = np.full(len(reasons), "", dtype=object)
+    for series in np.flatnonzero(reasons != ""):
+        origin, least = int(origins[series]), window.min_encoder_length
+        if reasons[series] == NO_KNOWN_INPUTS:
+            end = origin + window.max_prediction_length - 1
+            lacking = {column: last[series] for column, last in last_known.items() if last[series] < end}
+            supplies[series] = (
+                f"{', '.join(lacking)} from {show(max(min(lacking.values()) + 1, origin))} to {show(end)}"
+            )
+        elif origin <= BEFORE_ALL + 1:
+            supplies[series] = f"{target} for at least {least:,} steps"
+        else:
+            last = origin - 1 - (int(lengths[series]) if reasons[series] == SHORT_HISTORY else 0)
+            supplies[series] = f"{target} from {show(origin - least)} to {show(last)}"
+    return supplies
+
+
+def _history_starts(panel: Panel, job: Job) -> np.ndarray:
     starts = panel.layout.offsets[:-1].copy()
-    runs = unbroken_runs(panel, data.gaps == "split")
+    runs = Runs.observed_in(panel).bridged(longest_gap(job))
     np.maximum.at(starts, runs.series, runs.start)
     return starts

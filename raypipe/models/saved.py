@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from raypipe.data.cache import read_parquet, write_parquet
 from raypipe.data.encoders import Encoders
 from raypipe.data.packing import Arrays
+from raypipe.data.spellings import Habits
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError, require_format
-from raypipe.job import Job
+from raypipe.job import Job, stored_job
 from raypipe.storage import Location
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class ModelCard(BaseModel):
     data_fingerprint: str
     data_description: str
     weights_step: int
+    habits: Habits = Habits()
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class SavedModel:
 
     @cached_property
     def job(self) -> Job:
-        return Job(**self.card.job)
+        return stored_job(self.card.job)
 
     @property
     def features(self) -> list[str]:

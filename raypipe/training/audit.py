@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.data.cache import Cache, Manifest, read_parquet, write_parquet
-from raypipe.data.columns import restore_type
+from raypipe.data.id_types import restore_type, times_of_steps
 from raypipe.data.packing import Arrays, from_bytes, unpack
 from raypipe.job_data import DataSettings, unclaimed
 from raypipe.run_folder import RunFolder
@@ -65,8 +65,8 @@ class Audit:
             labels = self._ids(series)
             columns |= {name: restore_type(labels[name], self.id_types.field(name).type) for name in ids}
         if self.data.time_column in self.id_types.names:
-            kind = self.id_types.field(self.data.time_column).type
-            columns[unclaimed("origin", ids)] = self.manifest.grid.column(origin, kind)
+            field = self.id_types.field(self.data.time_column)
+            columns[unclaimed("origin", ids)] = times_of_steps(self.manifest.grid, origin, field)
         file = self.folder / f"steps-{step[0]:010d}-{step[-1]:010d}-rank-{self.rank:04d}.parquet"
         write_parquet(pa.table(columns), file, durable=True)
 

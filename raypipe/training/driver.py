@@ -12,10 +12,11 @@ import yaml
 from raypipe.command import Command, Needs, command, require_writable
 from raypipe.data import budget
 from raypipe.data.cache import Cache, Manifest, read_parquet
+from raypipe.data.id_types import with_text_ids
 from raypipe.data.prepare import check_source
 from raypipe.data.source import Source
 from raypipe.errors import InputError, RaypipeError
-from raypipe.job import Job
+from raypipe.job import Job, stored_job
 from raypipe.job_values import parse_duration
 from raypipe.lease import Taken, leased
 from raypipe.models.saved import ModelCard, SavedModel, has_model, read_card
@@ -109,7 +110,7 @@ class _Training:
         return manifest
 
     def _nothing_to_do(self, card: ModelCard, checkpoint: Checkpoint | None, agenda: Agenda) -> bool:
-        if self.summary.status != "finished" or Job(**card.job).validation.keep != self.job.validation.keep:
+        if self.summary.status != "finished" or stored_job(card.job).validation.keep != self.job.validation.keep:
             return False
         if checkpoint and checkpoint.state.progress.step == self.summary.steps:
             return checkpoint.state.progress.is_finished(self.job, agenda)
@@ -185,7 +186,7 @@ class _Training:
                 self.folder,
                 self.cache,
                 manifest,
-                self.source.id_types,
+                with_text_ids(self.source.id_types, manifest.report.findings),
                 blocks,
                 sizing,
                 cluster.can_grow,
@@ -222,6 +223,7 @@ class _Training:
             data_fingerprint=manifest.fingerprint,
             data_description=describe_data(manifest),
             weights_step=progress.best_step if keep_best else progress.step,
+            habits=self.source.habits,
         )
         weights = (keep_best and checkpoint.best_weights) or checkpoint.weights
         saved = SavedModel(card, self.cache.encoders(), read_parquet(self.cache.series_file), weights)

@@ -1,10 +1,14 @@
 """Whether a job may continue the run that has its name."""
 
+from contextlib import suppress
 from typing import Any
 
 from raypipe.data.cache import Manifest
 from raypipe.errors import InputError
-from raypipe.job import Job
+from raypipe.job import Job, stored_job, with_data
+from raypipe.job_data import READING_KEYS
+from raypipe.job_file import parse_yaml
+from raypipe.run_folder import RunFolder
 from raypipe.storage import Location, portable
 
 # What changes neither the batches nor what a step does with them.
@@ -13,6 +17,7 @@ _FREE = (
     "storage",
     "scale.",
     "data.path",
+    *(f"data.{key}" for key in READING_KEYS),  # the fingerprint tells whether they change the rows
     "train.max_epochs",
     "train.max_steps",
     "train.checkpoint_every",
@@ -28,7 +33,19 @@ def stored_settings(job: Job) -> dict[str, Any]:
     settings = job.model_dump(mode="json")
     paths = [portable(path) for path in job.data.paths]
     settings["data"]["path"] = paths[0] if isinstance(job.data.path, str) else paths
+    settings["data"]["static_path"] = list(map(portable, job.data.static_path))
     return settings | {"storage": portable(job.storage)}
+
+
+def reading_as_its_run(job: Job) -> Job:
+    """A run goes on reading its data in the way it began with."""
+    folder = RunFolder.of(job)
+    with suppress(OSError):  # which using the storage reports
+        folder.job.require_answer()
+        if folder.checkpoints.children() or folder.model.children():
+            stored = parse_yaml(folder.job.read(), folder.job.shown())
+            return with_data(job, reading_version=stored["data"].get("reading_version", 1))
+    return job
 
 
 def describe_data(manifest: Manifest) -> str:
@@ -55,7 +72,7 @@ def _refusal(run: Location, what: str, changes: list[str]) -> InputError:
 
 
 def require_same_settings(stored: dict[str, Any], job: Job, run: Location) -> None:
-    before = _flattened(Job(**stored))  # keys added since then take their defaults
+    before = _flattened(stored_job(stored))  # keys added since then take their defaults
     now = _flattened(job)
     keys = ["model.kind"] if before["model.kind"] != now["model.kind"] else now | before
     free = (*_FREE, *(f"model.{key}" for key in job.model.free_on_resume))

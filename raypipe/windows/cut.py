@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from raypipe import limits
 from raypipe.data.inputs import Inputs
 from raypipe.data.packing import Arrays
 from raypipe.data.scaling import window_scales
@@ -32,7 +33,7 @@ def stretches(values: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray
 def _normalised(level: np.ndarray, scale: np.ndarray) -> np.ndarray:
     level -= scale[:, :1]
     level /= scale[:, 1:]
-    return level.astype(np.float32)
+    return level.clip(-limits.STANDARDISED, limits.STANDARDISED, out=level).astype(np.float32)
 
 
 class Cutter:

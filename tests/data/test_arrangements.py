@@ -78,7 +78,13 @@ def test_filters_equal_dropping_the_rows_beforehand(tmp_path, data, query, parti
     else:
         frame.sort_values(["region", "date"]).to_parquet(path := tmp_path / "all.parquet", row_group_size=7)
     assert 0 < len(frame.query(query)) < len(frame)
-    assert Prepared(job_on(path, **data)).manifest == Prepared(job_for(frame.query(query), tmp_path)).manifest
+    filtered, dropped = (
+        Prepared(job_on(path, **data)).manifest,
+        Prepared(job_for(frame.query(query), tmp_path)).manifest,
+    )
+    assert (filtered.fingerprint, filtered.blocks) == (dropped.fingerprint, dropped.blocks)
+    if not partitions:
+        assert filtered.report.findings.root["filtered_row"][""].count == len(frame) - len(frame.query(query))
 
 
 def test_what_is_ruled_out_is_not_read(tmp_path):

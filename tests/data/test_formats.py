@@ -123,8 +123,8 @@ def test_csv_ids_are_never_turned_into_other_ids(tmp_path, monkeypatch):
     forecasts, _ = predict_here(prepared_from(file).save_untrained_model(), tmp_path / "out")
     assert forecasts.id.tolist() == frame.id.tolist()
     monkeypatch.setattr(csv_format, "_SAMPLE_BYTES", 3000)
-    with pytest.raises(InputError, match="'id' starts with values of type int64"):
-        prepared_from(file)
+    forecasts, _ = predict_here(prepared_from(file).save_untrained_model(), tmp_path / "late")
+    assert forecasts.id.tolist() == frame.id.tolist()
 
 
 def test_csv_labels_are_those_of_parquet_however_a_file_spells_them(tmp_path):

@@ -25,11 +25,9 @@ def windows_by_plain_loop(frame, job):
         cutoff = (max(values) if validation.align == "series" else frame.time.max()) + 1 - validation.length
         if job.data.gaps == "zero":
             values = {time: values.get(time, 0.0) for time in range(min(values), max(values) + 1)}
-        runs = [(min(values), max(values))]
-        if job.data.gaps == "split":
-            runs = zip(
-                [t for t in values if t - 1 not in values], [t for t in values if t + 1 not in values], strict=True
-            )
+        reach = range(1, 2 if job.data.gaps == "split" else window.max_encoder_length + 2)
+        firsts, lasts = ([t for t in values if not any(t + way * n in values for n in reach)] for way in (-1, 1))
+        runs = zip(firsts, lasts, strict=True)
         last_trained = max((time for time in values if time < cutoff), default=-99)
         for first, last in runs:
             filled = {t: values[max(seen for seen in values if seen <= t)] for t in range(first, last + 1)}
@@ -180,9 +178,9 @@ def with_value(column, value):
         (with_value("shop", None), {}, "empty 'shop'"),
         (with_value("importance", -1.0), {}, "weight 'importance' .* is -1"),
         (with_value("sales", -2.0), {"data": {"transformation": "softplus"}}, "is -2 .* softplus cannot"),
-        (with_value("date", FIRST_DAY + pd.Timedelta(seconds=1)), {}, "Correct any stray time"),
+        (with_value("date", FIRST_DAY + pd.Timedelta(seconds=1)), {}, "Leave a stray time out"),
         (lambda frame: frame.assign(sales=np.nan), {}, "empty in every row"),
-        (lambda frame: frame.assign(date=frame.date.astype(str)), {}, "needs dates, timestamps or integers"),
+        (lambda frame: frame.assign(date=frame.price > 2), {}, "needs dates, timestamps or integers"),
         (
             lambda frame: frame,
             {"window": {"min_encoder_length": 35, "max_encoder_length": 35}},

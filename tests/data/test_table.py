@@ -112,7 +112,7 @@ def test_every_row_gets_the_prediction_that_training_would_make_beside_its_ids(t
     [
         ({"data": {"features": "g*"}}, "matches 'g\\*'"),
         ({"data": {"features": ["f1", "f22"]}}, "no column 'f22'.*Did you mean 'f2'"),
-        ({"data": {"features": None}}, "'note'.*needs numbers"),
+        ({"data": {"features": None}}, "'note'.*'text', which is no number"),
         ({"data": {"features": ["f1", "y"]}}, "give it away"),
         ({"data": {"static_reals": "f1"}}, "does not apply to layout: table"),
         ({"data": {"target": ["y", "empty"]}}, "'empty' is empty in every training row"),
@@ -120,7 +120,7 @@ def test_every_row_gets_the_prediction_that_training_would_make_beside_its_ids(t
         ({"validation": {"start": 0}}, "are held out"),
         ({"validation": {"start": 10}}, "No row with a target is held out"),
         ({"window": {"max_encoder_length": 3, "max_prediction_length": 1}}, "Remove window"),
-        ({"model": {"kind": "tft"}}, "takes data.layout: long or wide"),
+        ({"model": {"kind": "tft"}}, "takes data.layout: long or wide or rows"),
         ({"model": {"hiden_size": 3}}, "Did you mean 'hidden_size'"),
         ({"model": {"kind": "mpl"}}, "no kind 'mpl'"),
     ],
@@ -130,8 +130,12 @@ def test_a_table_that_cannot_be_used_is_explained(tmp_path, sections, words):
         Prepared(table_job(market_frame().assign(note="text", empty=np.nan), tmp_path, **sections))
 
 
-def test_a_feature_that_some_files_lack_is_refused(tmp_path):
+def test_a_feature_that_some_files_lack_is_missing_there(tmp_path):
     market_frame().to_parquet(tmp_path / "a.parquet")
     market_frame().assign(f3=1.0).to_parquet(tmp_path / "b.parquet")
-    with pytest.raises(InputError, match="'f3' is in only one"):
-        Prepared(Job(**table_settings(tmp_path, tmp_path)))
+    prepared = Prepared(Job(**table_settings(tmp_path, tmp_path)))
+    assert prepared.source.data.features == ["f1", "f2", "f3", "f10"]
+    assert np.isnan(np.concatenate([prepared.block(n)["features"] for n in range(len(prepared.manifest.blocks))])).sum(
+        axis=0
+    ).tolist() == [0, 0, 300, 0]
+    assert "1 in 'f3' (a.parquet)" in prepared.manifest.report.lines()[-1]

@@ -38,7 +38,7 @@ def test_the_inferred_grid_numbers_the_times_and_continues_them(frequency, named
     grid = grid_of(microseconds(times[seen]), zone)
     assert grid.frequency == named
     np.testing.assert_array_equal(grid.steps(microseconds(times), "time"), np.arange(130))
-    assert grid.column(np.arange(130), pa.timestamp("ns", zone)).to_pylist() == list(times)
+    assert grid.column(np.arange(130)).cast(pa.timestamp("ns", zone)).to_pylist() == list(times)
     assert grid.calendar(np.arange(130), "hour").to_pylist() == list(times.hour)
     assert grid.calendar(np.arange(130), "day_of_week").to_pylist() == list(times.dayofweek)
 

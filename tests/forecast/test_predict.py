@@ -58,10 +58,10 @@ def test_series_without_a_forecast_are_counted_and_named(run, tmp_path):
     forecasts, outcome = predict_here(run, tmp_path / "out", frame, ORIGIN)
     assert (outcome.forecast, len(forecasts)) == (2, 6)
     assert sorted(pd.read_csv(tmp_path / "out/_skipped.csv").to_numpy().tolist()) == [
-        ["shop-0", 10, windows.ENDED],
-        ["shop-1", 10, windows.NO_KNOWN_INPUTS],
-        ["shop-2", 10, windows.SHORT_HISTORY],
-        ["shop-2", 11, windows.NO_HISTORY],
+        ["shop-0", 10, windows.ENDED, "sales from 2024-02-03 to 2024-02-06"],
+        ["shop-1", 10, windows.NO_KNOWN_INPUTS, "price from 2024-02-09 to 2024-02-09"],
+        ["shop-2", 10, windows.SHORT_HISTORY, "sales from 2024-02-03 to 2024-02-03"],
+        ["shop-2", 11, windows.NO_HISTORY, "sales from 2024-02-03 to 2024-02-06"],
     ]
 
 

@@ -1,105 +1,205 @@
-"""CSV and TSV files in UTF-8, gzipped or not. A file's first megabytes decide its types, and one task reads it."""
+"""CSV and TSV files, gzipped or not. Every cell is trimmed text, or null if empty. One task reads a file."""
 
+import codecs
+import csv
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from raypipe.data.formats import Contents, Reading
+from raypipe import limits
+from raypipe.data.findings import Findings
+from raypipe.data.formats import Contents, Explained, Hints, Reading
+from raypipe.data.formats.csv_dialect import Dialect, find_dialect, find_encoding
+from raypipe.data.text import without
 from raypipe.storage import Location
 
-_SAMPLE_BYTES = 1 << 22
-# Only spellings that lose nothing, so an id such as 007 or 1.10 is text. Beside an empty cell, pandas writes 1 as 1.0.
-_LABEL_SPELLINGS = {
-    pa.int64(): r"(0|-?[1-9]\d{0,17})(\.0)?",
-    pa.float64(): r"-?(0|[1-9]\d{0,6})(\.0|\.\d{0,6}[1-9])?",
-    pa.bool_(): "(?i:true|false)",
-}
+_SAMPLE_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 22
+_BYTES_A_COLUMN = 4096  # each block costs some time for each column
+_FEWEST_LINES = 8
 
 
-def _plain(location: Location, file: pa.NativeFile) -> pa.NativeFile:
-    return pa.CompressedInputStream(file, "gzip") if location.name.lower().endswith(".gz") else file
+class _Text:
+    """A file's text in blocks of whole rows, with any kind of line end as a line feed."""
+
+    def __init__(self, file: pa.NativeFile, hints: Hints) -> None:
+        encoding, self._other_encoding = hints.encoding, hints.other_encoding
+        start = file.read(4)
+        file.seek(0)
+        if start == b"PK\x03\x04":
+            raise Explained("it is a zip archive or an Excel workbook. Unpack it, or save it as CSV")
+        self.file, self._stream = file, pa.CompressedInputStream(file, "gzip") if start[:2] == b"\x1f\x8b" else file
+        self._bytes = self._stream.read(1024)
+        self.encoding, self._is_given = encoding or find_encoding(self._bytes), bool(encoding)
+        self._decoder = codecs.getincrementaldecoder(self.encoding)()
+        self._line_ends, self._held, self._is_ascii = io.IncrementalNewlineDecoder(None, translate=True), "", True
+        self.has_ended = False
+
+    def _decode(self, content: bytes) -> str:
+        pending = self._decoder.getstate()[0]
+        try:
+            return self._decoder.decode(content, self.has_ended)
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start]
+            # Nothing so far has shown it to be UTF-8, and the two agree on all of that.
+            if self.encoding == "utf-8-sig" and not self._is_given and self._is_ascii and before.isascii():
+                self.encoding, self._decoder = (
+                    self._other_encoding,
+                    codecs.getincrementaldecoder(self._other_encoding)(),
+                )
+                self._is_given = True
+                return self._decode(pending + content)
+            near = error.object[max(error.start - 20, 0) : error.end + 10]
+            raise Explained(f"{near!r} is not {self.encoding.removesuffix('-sig')}. Set data.encoding") from None
+
+    def _more(self, size: int) -> None:
+        content, self._bytes = self._bytes + self._stream.read(size), b""
+        self.has_ended = len(content) < size
+        text = self._line_ends.decode(self._decode(content), self.has_ended)
+        if "\0" in text:
+            raise Explained("it has zero bytes, so it is damaged or no text. Write it again, or set data.encoding")
+        self._held, self._is_ascii = self._held + text, self._is_ascii and content.isascii()
+        if self.has_ended:
+            self._held = self._held.removesuffix("\x1a").removesuffix("\n") + "\n"
+
+    def block(self, size: int, lines: int = 1) -> str:
+        self._more(size)
+        while not self.has_ended and self._held.count("\n") < lines and len(self._held) <= limits.CSV_LINE_BYTES:
+            self._more(size)
+        if not (end := len(self._held) if self.has_ended else _end_of_rows(self._held)):
+            raise Explained(f"a line is longer than the limit of {limits.CSV_LINE_BYTES:,} bytes. Check its line ends")
+        block, self._held = self._held[:end], self._held[end:]
+        return block
 
 
-def _parsing(location: Location) -> pyarrow.csv.ParseOptions:
-    is_tsv = location.name.lower().removesuffix(".gz").endswith(".tsv")
-    return pyarrow.csv.ParseOptions(delimiter="\t" if is_tsv else ",", newlines_in_values=True)
+def _end_of_rows(text: str) -> int:
+    """After the last line feed that is not inside quotes."""
+    end = text.rfind("\n")
+    quotes = text.count('"', 0, max(end, 0))
+    while quotes % 2 and (earlier := text.rfind("\n", 0, end)) >= 0:
+        quotes, end = quotes - text.count('"', earlier, end), earlier
+    return (end if quotes % 2 == 0 else text.rfind("\n")) + 1
 
 
-def _text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    return pc.if_else(pc.equal(column, ""), None, column)
+class _Rows:
+    def __init__(self, file: pa.NativeFile, hints: Hints, findings: Findings) -> None:
+        self.text, self.hints, self.findings = _Text(file, hints), hints, findings
+        start = self.text.block(_SAMPLE_BYTES, _FEWEST_LINES + (hints.header_line or 0))
+        try:
+            self.dialect = find_dialect(start, hints.names, hints.delimiter, hints.header_line) or Dialect(
+                ",", [], 0, []
+            )
+        except ValueError as error:
+            raise Explained(str(error)) from None
+        if len(self.dialect.names) > limits.FILE_COLUMNS:
+            raise Explained(
+                f"it has over {limits.FILE_COLUMNS:,} columns, which is the limit. Write it in the long layout"
+            )
+        self._line = self.dialect.lines_before_rows
+        self.first_block = "".join(islice(io.StringIO(start), self._line, None))
+
+    def parse(self, block: str, places: list[int]) -> list[pa.Array]:
+        lines = block.count("\n")
+        columns = self._quickly(block, places, lines) or self._carefully(block, places)
+        self._line += lines
+        return [_trimmed(each) for each in columns]
+
+    def _quickly(self, block: str, places: list[int], lines: int) -> list[pa.Array] | None:
+        """Arrow takes a block in which each line is plainly a row."""
+        delimiter, names = self.dialect.delimiter, list(map(str, range(len(self.dialect.names))))
+        if f'{delimiter} "' in block or block.count('"') % 2 or not lines:
+            return None
+        content, wanted = block.encode(), list(map(str, places))
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=delimiter),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted),
+            )
+            columns = [each.combine_chunks() for each in table.columns]
+            if len(table) == lines and not self._may_have_other_rows(columns, places):
+                return columns
+        return None
+
+    def _may_have_other_rows(self, columns: list[pa.Array], places: list[int]) -> bool:
+        """Blank ones, or the header again."""
+        suspects = pa.repeat(True, len(columns[0]))
+        for column, place in zip(columns, places, strict=True):
+            alike = pc.is_in(pc.utf8_trim_whitespace(column), pa.array(["", self.dialect.names[place]]))
+            if not (suspects := pc.and_(suspects, alike)).true_count:
+                return False
+        return True
+
+    def _carefully(self, block: str, places: list[int]) -> list[pa.Array]:
+        delimiter, names, rows = self.dialect.delimiter, self.dialect.names, []
+        header = ["" if name == f"Unnamed: {number}" else name for number, name in enumerate(names)]
+        needed = 1 if self.hints.is_ragged else max((n + 1 for n, name in enumerate(header) if name), default=0)
+        reader = csv.reader(io.StringIO(block), delimiter=delimiter, skipinitialspace=True, strict=True)
+        first_line = 1
+        try:
+            for cells in reader:
+                if not "".join(cells).strip():
+                    self.findings.note("blank_row")
+                elif cells[0].strip("\ufeff ") == header[0] and [each.strip() for each in cells[1:]] == header[1:]:
+                    self.findings.note("repeated_header")
+                elif len(cells) < needed or "".join(cells[len(names) :]).strip():
+                    raise Explained(
+                        f"line {self._line + first_line:,} has {len(cells):,} cells where the header has "
+                        f"{len(names):,}: {delimiter.join(cells)[:80]!r}. If the file is whole, correct the line, "
+                        "or set data.delimiter or data.header_line"
+                    )
+                else:
+                    cells += [""] * (len(names) - len(cells))
+                    rows.append([cells[place] for place in places])
+                first_line = reader.line_num + 1
+        except csv.Error as error:
+            raise Explained(
+                f"the row on line {self._line + first_line:,} has a stray quote ({error}). Correct it"
+            ) from None
+        return [pa.array(each, pa.string()) for each in (zip(*rows, strict=True) if rows else [()] * len(places))]
 
 
-def _all_match(column: pa.Array | pa.ChunkedArray, pattern: str) -> bool | None:
-    """None if all are empty."""
-    matches: bool | None = pc.all(pc.match_substring_regex(_text(column), f"^({pattern})$")).as_py()
-    return matches
+def _trimmed(column: pa.Array) -> pa.Array:
+    column = pc.utf8_trim_whitespace(column)
+    return without(column, empty) if (empty := pc.equal(column, "")).true_count else column
 
 
-def _label_type(sample: pa.ChunkedArray) -> pa.DataType:
-    return next((kind for kind, pattern in _LABEL_SPELLINGS.items() if _all_match(sample, pattern)), pa.string())
-
-
-def _labels(column: pa.Array, name: str, kind: pa.DataType) -> pa.Array:
-    if kind == pa.string():
-        return column
-    if _all_match(column, _LABEL_SPELLINGS[kind]) is False:
-        raise pa.ArrowInvalid(f"the column {name!r} starts with values of type {kind}, and has others further down")
-    return pc.replace_substring_regex(column, r"\.0+$", "").cast(kind)
-
-
-def _whole_rows(sample: bytes) -> bytes:
-    """Up to the last line break that is not inside quotes."""
-    end = sample.rfind(b"\n")
-    quotes = sample.count(b'"', 0, end)
-    while quotes % 2 and (earlier := sample.rfind(b"\n", 0, end)) >= 0:
-        quotes, end = quotes - sample.count(b'"', earlier, end), earlier
-    return sample[: (end if quotes % 2 == 0 else sample.rfind(b"\n")) + 1]
-
-
-def describe(location: Location, labels: Collection[str]) -> Contents:
+def describe(location: Location, hints: Hints) -> Contents:
     with location.open() as file:
-        stream = _plain(location, file)
-        sample = stream.read(_SAMPLE_BYTES)
-        is_whole, fraction = not stream.read(1), file.tell() / max(file.size(), 1)
-    if not sample.strip():
+        size, rows = file.size(), _Rows(file, hints, Findings())
+        is_whole, names = rows.text.has_ended, rows.dialect.names
+        fraction = 1 if is_whole else file.tell() / size
+    if not names:
         return Contents(pa.schema([]), {})
-    table = pyarrow.csv.read_csv(
-        io.BytesIO(sample + b"\n" if is_whole else _whole_rows(sample)),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=2 * _SAMPLE_BYTES),
-        _parsing(location),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, pa.string())),
+    sample = pa.record_batch(rows.parse(rows.first_block, list(range(len(names)))), names)
+    return Contents(
+        sample.schema,
+        {0: int(len(sample) / fraction) + (not is_whole)},
+        is_whole,
+        dict.fromkeys(names, 0),
+        sample=sample,
+        likely_decimal="." if rows.dialect.delimiter == "," else None,
     )
-    try:
-        names = table.column_names
-    except UnicodeDecodeError:
-        raise pa.ArrowInvalid("its header is not UTF-8") from None
-    types = [
-        _label_type(column) if name in labels else column.type
-        for name, column in zip(names, table.columns, strict=True)
-    ]
-    types = [pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else kind for kind in types]
-    rows = len(table) if is_whole else int(len(table) / fraction) + 1
-    return Contents(pa.schema(zip(names, types, strict=True)), {0: rows}, is_whole, dict.fromkeys(names, 0))
 
 
 def batches(location: Location, reading: Reading) -> Iterator[pa.RecordBatch]:
-    schema = describe(location, reading.labels).schema
-    types = {name: schema.field(name).type for name in reading.columns}
-    labels = {name: types[name] for name in reading.labels if name in types}
-    types |= {name: pa.string() for name, kind in types.items() if kind == pa.null()}
-    types |= {name: pa.float64() for name in reading.numbers if name in types and types[name] != pa.bool_()}
-    converting = pyarrow.csv.ConvertOptions(
-        column_types=types | dict.fromkeys(labels, pa.string()), include_columns=reading.columns
-    )
-    # Each block costs some time for each column.
-    options = pyarrow.csv.ReadOptions(use_threads=False, block_size=max(_SAMPLE_BYTES, 4096 * len(schema)))
     with location.open() as file:
-        for batch in pyarrow.csv.open_csv(_plain(location, file), options, _parsing(location), converting):
-            columns = {
-                name: _text(each) if each.type == pa.string() else each
-                for name, each in zip(reading.columns, batch.columns, strict=True)
-            }
-            yield pa.record_batch(columns | {name: _labels(columns[name], name, kind) for name, kind in labels.items()})
+        rows = _Rows(file, reading.hints, reading.findings)
+        for title in rows.dialect.titles:
+            reading.findings.note("title_row", example=f"{location.name}: {title[:60]!r}")
+        place_of = {name: place for place, name in enumerate(rows.dialect.names)}
+        places, block = [place_of[name] for name in reading.columns], rows.first_block
+        size = min(max(_BLOCK_BYTES, _BYTES_A_COLUMN * len(place_of)), limits.CSV_LINE_BYTES)
+        while True:
+            yield pa.record_batch(rows.parse(block, places), reading.columns)
+            if rows.text.has_ended:
+                break
+            block = rows.text.block(size)
+        if rows.text.encoding == "cp1252" and not reading.hints.encoding:
+            reading.findings.note("guessed_encoding", example=location.name)

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import zarr
 
-from raypipe.data.formats import Contents, Reading, cf
+from raypipe.data.formats import Contents, Hints, Reading, cf
 from raypipe.storage import Location
 
 _FEWEST_ROWS_A_GROUP = 1 << 14
@@ -110,7 +110,7 @@ def _arrow(values: np.ndarray, array: Any) -> pa.Array:
     return cf.decoded(values, array) if values.dtype.kind in "iuf" else pa.array(values)
 
 
-def describe(location: Location, labels: Collection[str]) -> Contents:
+def describe(location: Location, hints: Hints) -> Contents:
     arrays = _arrays(location)
     columns, size, rows = list(_columns(arrays)), _group_rows(arrays), max(each.shape[0] for each in arrays.values())
     bands: dict[tuple[str, int], int] = {}

@@ -25,7 +25,7 @@ class Settings(ModelSettings):
     transform: Name | None = None
     quantiles: Quantiles | None = None
 
-    layouts: ClassVar[tuple[Layout, ...]] = ("long", "wide", "table")
+    layouts: ClassVar[tuple[Layout, ...]] = ("long", "wide", "rows", "table")
 
     _objects: dict[str | None, Any] = {}  # by name. Another job may give another object the same one.
 

@@ -11,12 +11,10 @@ import pyarrow.compute as pc
 import torch
 from pytorch_forecasting import TemporalFusionTransformer, TimeSeriesDataSet
 
-from raypipe.data.columns import check_schema, column_roles
+from raypipe.data.frame import frame_rows
 from raypipe.data.panel import Panel, lay_out
-from raypipe.data.rows import canonical_rows
 from raypipe.data.scaling import as_trained, series_scales, transformed_target
 from raypipe.data.series import group_rows
-from raypipe.errors import InputError
 from raypipe.models.saved import SavedModel
 from raypipe.models.tft.network import embedding_sizes, stock_model
 from raypipe.models.tft.stock_encoders import ONLY_SERIES, dataset_parameters, no_label
@@ -90,15 +88,7 @@ def _clean(saved: SavedModel, frame: pd.DataFrame, keep_future: bool) -> Panel:
     data = saved.job.data
     if data.weight and data.weight not in frame:
         data = data.model_copy(update={"weight": None})
-    wanted = {column for column, _ in column_roles(data)}
-    if wanted <= set(frame):  # other columns may hold objects that Arrow refuses
-        frame = frame[list(wanted)]
-    given = pa.Table.from_pandas(frame, preserve_index=False)
-    check_schema(given.schema, data, "The frame")
-    if not given.num_rows:
-        raise InputError("The frame has no rows. Give each series' history, and rows for its horizon.")
-    table = pa.concat_tables(canonical_rows(part, data, "The frame") for part in given.to_batches() if len(part))
-    rows = group_rows(table.combine_chunks(), data, saved.card.grid)
+    rows = group_rows(frame_rows(frame, data, saved.card.grid), data, saved.card.grid)
     last_rows = np.ones_like(rows.observed) if keep_future else rows.observed
     horizon = saved.job.window.max_prediction_length if keep_future else 0
     return lay_out(rows, data, saved.card.grid, rows.last_step(last_rows) + 1 - horizon, horizon)

@@ -1,0 +1,1 @@
+"""`init`: a job file from a look at the data."""
