@@ -155,7 +155,7 @@ def scattered(source: Source, folder: Location, run_stage: RunStage, last_times:
     except RowError as error:
         names = [part.location.shown() for part in source.parts if part.number in error.files]
         more = f" and {len(names) - _FILES_NAMED:,} more files" * (len(names) > _FILES_NAMED)
-        raise InputError(f"In {' and '.join(names[:_FILES_NAMED])}{more}: {error}" if names else str(error)) from None
+        raise InputError(f"{error} See {' and '.join(names[:_FILES_NAMED])}{more}." if names else str(error)) from None
     finally:
         scratch.remove()
 

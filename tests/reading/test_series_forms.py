@@ -94,9 +94,9 @@ def test_rows_without_an_id_are_refused_or_dropped_and_counted(prepare, clean):
 def test_rows_that_disagree_are_named_with_their_files(prepare):
     frame = panel().assign(area=1.0)
     files = {"a.parquet": frame[:10], "b.parquet": frame[10:20].assign(area=2.0), "c.parquet": frame[20:]}
-    with pytest.raises(InputError, match=r"In \S*a\.parquet and \S*b\.parquet: The static column 'area' is both"):
+    with pytest.raises(InputError, match=r"column 'area' is both .* See \S*a\.parquet and \S*b\.parquet\.$"):
         prepare(files, static_reals="area")
-    with pytest.raises(InputError, match=r"In \S*c\.parquet and \S*d\.parquet: There are several rows"):
+    with pytest.raises(InputError, match=r"several rows .* See \S*c\.parquet and \S*d\.parquet\.$"):
         prepare(files | {"d.parquet": frame[59:]})
 
 

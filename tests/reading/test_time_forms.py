@@ -103,7 +103,7 @@ def test_one_stray_time_does_not_halve_the_step(prepare, clean):
     frame.loc[5, "date"] += pd.Timedelta(hours=12)
     with pytest.raises(InputError, match=r"mostly 1D apart.* data\.frequency to 1D, with data\.snap_times"):
         prepare(frame)
-    with pytest.raises(InputError, match=r"a\.parquet: .* 2024-01-06T12:00:00, between .* data\.snap_times"):
+    with pytest.raises(InputError, match=r"2024-01-06T12:00:00, between .* data\.snap_times.* See \S*a\.parquet"):
         prepare(frame, frequency="D")
     assert_twins(prepared := prepare(frame, frequency="D", snap_times="down"), clean)
     assert counts(prepared, "snapped_time") == {"date": 1}

@@ -244,7 +244,7 @@ def test_a_stream_stays_just_ahead_of_a_slow_trainer(folder):
             file.write("x")
         return held.reader(0)(number)
 
-    feed = Feed(agenda, agenda.tasks(0), SimpleNamespace(reader=lambda kept: counting))
+    feed = Feed(agenda, agenda.tasks(0), SimpleNamespace(reader=lambda kept, pin: counting))
     first = feed.next_batch()
     time.sleep(5)
     tasks_cut = len(calls.read_text()) // len(prepared.manifest.blocks)
