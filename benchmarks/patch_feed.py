@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 import time
-from contextlib import closing
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,17 @@ def pace(next_batch) -> float:
     return batches * BATCH / (time.perf_counter() - began)
 
 
+def feed_paces(feeds: list[Feed]) -> list[float]:
+    """After a first stretch, in which the streams start."""
+    turns = cycle(feeds)
+    for feed in feeds:
+        feed.peek()
+    paces = [pace(lambda: as_tensors(next(turns).next_batch())) for _ in range(4)]
+    for feed in feeds:
+        feed.close()
+    return paces[1:]
+
+
 def compare(job: raypipe.Job, series: list[np.ndarray]) -> None:
     random, whole, width = np.random.default_rng(0), job.model.statistics == "window", PATCHES * PATCH + HORIZON
 
@@ -61,12 +72,11 @@ def compare(job: raypipe.Job, series: list[np.ndarray]) -> None:
     cache = Cache.of(job, check_source(job))
     agenda = Agenda.of(job, cache.manifest(), task_bytes=task_bytes())
     blocks = hold_blocks(cache, cache.manifest(), 10**9)
-    with closing(Feed(agenda, agenda.tasks(0), blocks)) as feed:
-        feed.next_batch()
-        ours = [pace(lambda: as_tensors(feed.next_batch())) for _ in range(3)]
     plain = [pace(plain_batch) for _ in range(3)]
-    ratio = statistics.median(ours) / statistics.median(plain)
-    print(f"statistics: {job.model.statistics}: feed {np.round(ours)}, loop {np.round(plain)} windows/s: {ratio:.1f}x")
+    print(f"statistics: {job.model.statistics}: the loop gives {np.round(plain)} windows/s")
+    for streams in (1, 2):
+        ours = feed_paces([Feed(agenda, agenda.tasks(100_000 * number), blocks) for number in range(streams)])
+        print(f"  {streams} streams: {np.round(ours)}, {statistics.median(ours) / statistics.median(plain):.1f}x")
 
 
 if __name__ == "__main__":

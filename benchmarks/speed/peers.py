@@ -22,7 +22,7 @@ QUIET = {
 }
 
 
-def _trainer_settings(package: str, ranks: int, steps: int, step_ends: list[float]) -> dict:
+def _trainer_settings(package: str, ranks: int, steps: int, step_ends: list[float], ddp: str = "ddp") -> dict:
     class Clock(import_module(package).Callback):
         def on_train_batch_start(self, trainer, *_):
             """raypipe's cosine schedule."""
@@ -37,7 +37,7 @@ def _trainer_settings(package: str, ranks: int, steps: int, step_ends: list[floa
         "gradient_clip_val": CLIP,
         "callbacks": [Clock()],
         "devices": ranks,
-        "strategy": "ddp" if ranks > 1 else "auto",
+        "strategy": ddp if ranks > 1 else "auto",
     }
 
 
@@ -110,7 +110,7 @@ def neuralforecast(data: str, hidden: int, steps: int, ranks: int, threads: int,
         batch_size=8,  # series; it unfolds all their windows, and samples from those
         windows_batch_size=BATCH // ranks,
         dataloader_kwargs={"num_workers": loaders},
-        **_trainer_settings("pytorch_lightning", ranks, steps, step_ends),
+        **_trainer_settings("pytorch_lightning", ranks, steps, step_ends, "ddp_find_unused_parameters_true"),
     )
     static = frame[["unique_id", *statics]].drop_duplicates()
     NeuralForecast([model], freq=1).fit(frame.drop(columns=statics), static, time_col="day", target_col="sales")
