@@ -3,6 +3,7 @@
 It draws docs/memory.svg. 500 million rows need 45 GB in TMPDIR, and the in-memory ways may take 16 GB of memory.
 """
 
+import shutil
 import sys
 import tempfile
 from collections import defaultdict
@@ -18,7 +19,7 @@ LIMITS = {"most_bytes": 16e9, "most_seconds": 150}
 Results = dict[str, dict[int, Measured]]
 
 
-def measure_size(millions: int, folder: Path, results: Results) -> None:
+def measure_size(millions: int, folder: Path, results: Results, smallest_run: Path) -> None:
     def note(name: str, command: list, **limits: float) -> None:
         result = results[name][millions] = measure(command, **limits)
         stopped = f"stopped by the {result.stopped} limit" * bool(result.stopped)
@@ -29,7 +30,9 @@ def measure_size(millions: int, folder: Path, results: Results) -> None:
     note("raypipe prepare", [*RAYPIPE, "prepare", job])
     note("raypipe train", [*RAYPIPE, "train", job])
     print({key: summary_of(run)[key] for key in ("spilled_bytes", "restored_bytes", "windows_per_second")})
-    note("raypipe predict", [*RAYPIPE, "predict", run, "--origin", DAYS - 7])
+    if not smallest_run.exists():
+        shutil.copytree(run, smallest_run)
+    note("raypipe predict", [*RAYPIPE, "predict", smallest_run, "--data", folder / "data", "--origin", DAYS - 7])
     for name, way in IN_MEMORY.items():
         if not any(result.stopped for result in results[name].values()):
             note(name, [sys.executable, Path(__file__).with_name("in_memory.py"), way, folder / "data"], **LIMITS)
@@ -53,7 +56,8 @@ def draw(results: Results, file: Path) -> None:
 
 if __name__ == "__main__":
     results: Results = defaultdict(dict)
-    for millions in map(int, sys.argv[1:] or (10, 100, 500)):
-        with tempfile.TemporaryDirectory() as folder:
-            measure_size(millions, Path(folder), results)
+    with tempfile.TemporaryDirectory() as kept:
+        for millions in map(int, sys.argv[1:] or (10, 100, 500)):
+            with tempfile.TemporaryDirectory() as folder:
+                measure_size(millions, Path(folder), results, Path(kept, "run"))
     draw(results, Path(__file__).parents[1] / "docs/memory.svg")

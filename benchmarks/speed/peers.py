@@ -74,7 +74,6 @@ def pytorch_forecasting(data: str, hidden: int, steps: int, ranks: int, threads:
         dropout=DROPOUT,
         loss=QuantileLoss(),
         optimizer="adam",
-        reduce_on_plateau_patience=None,
         logging_metrics=torch.nn.ModuleList(),
     )
     trainer = lightning.Trainer(**_trainer_settings("lightning.pytorch", ranks, steps, step_ends))

@@ -27,7 +27,7 @@ _SET_ELSEWHERE = {
     "early_stopping_rounds": "validation.patience",
     "device": "scale.use_gpu",
 }
-_BYTES_A_ROW = 40  # labels, weights, predictions, gradients and positions in the tree
+_BYTES_A_ROW = 200  # as measured: labels, weights, predictions, gradients, positions in the tree and page offsets
 
 
 class Settings(ModelSettings):
