@@ -48,7 +48,7 @@ def write_sales(folder: Path, series: int, days: int, series_a_file: int = 500) 
 def write_job(folder: Path, **sections: dict) -> Path:
     """A job on `folder`/data, whose run is `folder`/runs/job."""
     settings = {
-        "data": {"path": str(folder / "data"), **COLUMNS},
+        "data": {"path": str(folder / "data"), "normalize": "series", **COLUMNS},
         "window": {"max_encoder_length": 28, "max_prediction_length": 7},
         "train": {"batch_size": 128, "max_steps": 300},
         "scale": {"workers": 2, "use_gpu": False, "object_store_memory": "500MB"},

@@ -6,9 +6,23 @@ from typing import TYPE_CHECKING, Any
 from raypipe.errors import InputError, RaypipeError
 
 if TYPE_CHECKING:
-    from raypipe.api import Job, Run, demo, export, init, predict, prepare, train
+    from raypipe.api import Job, Run, demo, evaluate, export, init, predict, prepare, report, train, tune
 
-__all__ = ["InputError", "Job", "RaypipeError", "Run", "demo", "export", "init", "predict", "prepare", "train"]
+__all__ = [
+    "InputError",
+    "Job",
+    "RaypipeError",
+    "Run",
+    "demo",
+    "evaluate",
+    "export",
+    "init",
+    "predict",
+    "prepare",
+    "report",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,14 +10,16 @@ from raypipe.data.cache import cache_root
 from raypipe.data.prepare import check_source
 from raypipe.data.side_tables import with_side_columns
 from raypipe.data.timegrid import TimeValue
-from raypipe.job import Job, with_data
+from raypipe.job import Job
 from raypipe.job_values import listed
 from raypipe.preparing import prepared
 from raypipe.retail_demo import DEMO_FOLDER, run_demo
-from raypipe.run import Forecasts, PathLike, Run
+from raypipe.run import Data, Forecasts, PathLike, Run
 from raypipe.run_folder import RunFolder
 from raypipe.training.driver import next_command, trained
-from raypipe.training.resume import reading_as_its_run
+from raypipe.training.resume import with_its_runs_defaults
+from raypipe.training.warm_start import shaped_as_its_parent
+from raypipe.tuning import driver as search
 
 JobLike = Job | PathLike | dict[str, Any]
 
@@ -25,7 +27,7 @@ JobLike = Job | PathLike | dict[str, Any]
 def _as_job(job: JobLike) -> Job:
     if not isinstance(job, Job):
         job = Job(**job) if isinstance(job, dict) else Job.load(job)
-    return reading_as_its_run(with_side_columns(with_data(job)))
+    return shaped_as_its_parent(with_side_columns(with_its_runs_defaults(job)))
 
 
 def init(path: PathLike | Sequence[PathLike], overrides: Sequence[str] = ()) -> str:
@@ -56,13 +58,29 @@ def train(job: JobLike, address: str | None = None) -> Run:
 def predict(
     run: PathLike,
     out: PathLike | None = None,
-    data: PathLike | Sequence[PathLike] | None = None,
+    data: Data = None,
     origin: TimeValue | None = None,
     address: str | None = None,
     overrides: Sequence[str] = (),
+    calibrate: bool = False,
 ) -> Forecasts:
     """See `Run.predict`."""
-    return Run(run).predict(out, data, origin, address, overrides)
+    return Run(run).predict(out, data, origin, address, overrides, calibrate)
+
+
+def evaluate(run: PathLike, data: Data = None, folds: int | None = None, **options: Any) -> dict[str, Any]:
+    """See `Run.evaluate`."""
+    return Run(run).evaluate(data, folds, **options)
+
+
+def report(run: PathLike, address: str | None = None) -> str:
+    """See `Run.report`."""
+    return Run(run).report(address)
+
+
+def tune(job: JobLike, address: str | None = None) -> Job:
+    """Search the job's `tune.space`, or resume the search of its name. Returns the best job."""
+    return search.tune(_as_job(job), address)
 
 
 def export(run: PathLike) -> str:

@@ -43,6 +43,12 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings that replace the file's, as YAML.")
 ]
 RunPath = Annotated[str, typer.Argument(metavar="RUN", help="The run's folder, <storage>/<name>.")]
+Spelling = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[data.KEY=VALUE]...", help="How the files are spelled, if not as in training."),
+]
+Data = Annotated[list[str] | None, typer.Option(metavar="PATH", help="May be repeated. Default: the training data.")]
+Calibrate = Annotated[bool, typer.Option("--calibrate", help="Fit the intervals to the validation period's outcomes.")]
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster to join. Without it or RAY_ADDRESS, a private one is used.")
 ]
@@ -88,24 +94,51 @@ def train(job: JobFile, overrides: Overrides = None, address: Address = None) ->
 
 
 @app.command()
+def tune(job: JobFile, overrides: Overrides = None, address: Address = None) -> None:
+    """Search the job's tune.space, or resume that search, and write the best job file."""
+    raypipe.tune(raypipe.Job.load(job, overrides or []), address)
+
+
+@app.command()
 def predict(
     run: RunPath,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[data.KEY=VALUE]...", help="How the files are spelled, if not as in training."),
-    ] = None,
+    overrides: Spelling = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: RUN/forecasts.")] = None,
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="May be repeated. Default: the training data.")
-    ] = None,
+    data: Data = None,
     origin: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="The first time to forecast. Default: after each series' last target."),
     ] = None,
+    calibrate: Calibrate = False,
     address: Address = None,
 ) -> None:
     """Write one forecast a series, or one for each row of a table, as parquet."""
-    raypipe.predict(run, out, data, origin, address, overrides or [])
+    raypipe.predict(run, out, data, origin, address, overrides or [], calibrate)
+
+
+@app.command()
+def evaluate(
+    run: RunPath,
+    overrides: Spelling = None,
+    data: Data = None,
+    folds: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: those that the model has not seen, up to 10.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also score each of its values.")] = None,
+    season: Annotated[int | None, typer.Option(metavar="STEPS", help="Default: by the frequency.")] = None,
+    calibrate: Calibrate = False,
+    address: Address = None,
+) -> None:
+    """Backtest on the last horizons of the data, beside the last value and the seasonal naive."""
+    raypipe.evaluate(
+        run, data, folds, by=by, season=season, calibrate=calibrate, overrides=overrides or [], address=address
+    )
+
+
+@app.command()
+def report(run: RunPath, address: Address = None) -> None:
+    """Write one HTML page about the run and its last evaluation, which it makes if there is none."""
+    print(f"Wrote {raypipe.report(run, address)}.")
 
 
 @app.command()

@@ -20,6 +20,7 @@ from raypipe import limits
 from raypipe.job_data import DataSettings
 from raypipe.job_file import explain, read_settings
 from raypipe.job_model import ModelSettings, settings_class
+from raypipe.job_tune import TuneSettings
 from raypipe.job_values import (
     Count,
     PathText,
@@ -33,13 +34,18 @@ from raypipe.job_values import (
 
 DEFAULT_EPOCHS = 10
 DEFAULT_TABLE_FRACTION = 0.1
+_STEPS_FOR_A_SCALE = 12
 
 
 class WindowSettings(Section):
     max_encoder_length: Count
+    """The most history"""
     min_encoder_length: Count = 0  # filled in below
+    """The least history; by default the most"""
     max_prediction_length: Count
+    """The horizon"""
     stride: Count = 1
+    """Steps between origins, counted back from the last one, in training and in validation"""
 
     @model_validator(mode="before")
     @classmethod
@@ -67,12 +73,19 @@ class WindowSettings(Section):
 
 class ValidationSettings(Section):
     length: Whole | None = None
+    """Hold out this many steps, ending at the last observed target; by default the horizon, and 0 for none"""
     start: Time | None = None
+    """Instead, hold out everything from this time on"""
     align: Literal["calendar", "series"] = "calendar"
+    """One cutoff for all series, or each one's own tail, which is the default without a time column"""
     every: Count | None = None
+    """Also validate every this many steps. Validation always follows each epoch and the last step"""
     patience: Count | None = None
+    """Stop after this many validations without a new best loss"""
     keep: Literal["best", "last"] = "best"
+    """Which weights the model has"""
     fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Instead of a length, hold out this share of a [table](tables.md); there 0.1 by default"""
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:
@@ -85,20 +98,39 @@ class ValidationSettings(Section):
 
 class TrainSettings(Section):
     batch_size: Count = 128
+    """The **global** batch, whatever the number of workers"""
     accumulate_grad_batches: Count = 1
+    """Each worker takes its share in this many pieces. Unlike in Lightning, the batch stays `batch_size`"""
     max_epochs: Count | None = None
+    """Training ends at the first limit that it reaches; 10 epochs if neither is given"""
     max_steps: Count | None = None
+    """The other limit"""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    """`sgd` has a momentum of 0.9"""
     learning_rate: Annotated[float, Field(gt=0)] = 0.003
+    """Its highest value"""
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    """As the optimizer defines it"""
     schedule: Literal["constant", "cosine", "linear", "plateau"] = "constant"
+    """`cosine` and `linear` fall to 0 at the last step; `plateau` halves the rate"""
     warmup_steps: Whole = 0
+    """Steps over which the rate first rises"""
     plateau_patience: Count = 2
+    """Validations without a new best loss before `plateau` halves the rate"""
     gradient_clip_val: Annotated[float, Field(ge=0)] | None = 0.1
+    """The greatest norm of the gradient; `null` for no limit"""
+    average_weights: bool = False
+    """With `validation.keep: best`, validate and keep a running mean of the weights, from step 100 on"""
     precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
+    """As in Lightning"""
     seed: Whole = 0
+    """For the first weights, the order of windows and dropout"""
     checkpoint_every: Count | Text = "60s"
+    """A number of steps, or a duration in `s`, `m` or `h`"""
     audit: bool = False
+    """Record each window that is trained on"""
+    init_from: PathText | None = None
+    """A run whose weights to [start from](tuning.md#retraining)"""
 
     @field_validator("max_epochs", "max_steps", mode="before")
     @classmethod
@@ -131,11 +163,17 @@ class TrainSettings(Section):
 
 class ScaleSettings(Section):
     workers: Literal["auto"] | Count | tuple[Count, Count] = "auto"
+    """A number, or `[min, max]`. `auto` is one for every 32 windows of the batch, as cores and memory allow"""
     cpus_per_worker: Literal["auto"] | Count = "auto"
+    """A worker's CPUs and threads. `auto` shares out the cores, up to 4 each, and gives a GPU worker 1"""
     use_gpu: Literal["auto"] | bool = "auto"
+    """`auto` uses GPUs if there are any when the job starts"""
     object_store_memory: Count | Text = "auto"
+    """The object store of a private cluster, such as `500MB`. `auto` is Ray's 30% of the free memory"""
     spill_directory: PathText | None = None
+    """Where a private cluster spills; by default the temporary folder"""
     max_wait: Text = "10m"
+    """How long a running job waits on a cluster that has become too small and does not autoscale"""
 
     @field_validator("workers")
     @classmethod
@@ -166,13 +204,16 @@ class Job(Section):
     """What to train on which data. It takes the keys of a job file, and raises InputError if one is wrong."""
 
     name: Text = "run"
+    """The run lives in `<storage>/<name>`. A job file's name takes the default's place"""
     storage: PathText = "runs"
+    """A folder or URI for runs and the cache"""
     data: DataSettings
     window: WindowSettings
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
     model: SerializeAsAny[ModelSettings]
     train: TrainSettings = Field(default_factory=TrainSettings)
     scale: ScaleSettings = Field(default_factory=ScaleSettings)
+    tune: TuneSettings = Field(default_factory=TuneSettings)
 
     def __init__(self, /, **settings: Any) -> None:
         settings = _with_defaults({key: value for key, value in settings.items() if value is not None})
@@ -235,6 +276,9 @@ class Job(Section):
             )
         if self.data.time is None and validation.start is None and "align" not in validation.model_fields_set:
             validation.align = "series"
+        if "normalize" not in self.data.model_fields_set and self.model.kind == "tft":
+            self.data.normalize = "window" if self.window.min_encoder_length >= _STEPS_FOR_A_SCALE else "series"
+            self.data.model_fields_set.discard("normalize")  # a run that began with another default keeps that
         if self.data.normalize == "window" and self.window.min_encoder_length < 2:
             raise ValueError("data.normalize: window needs a window.min_encoder_length of at least 2.")
 

@@ -47,41 +47,77 @@ class ValueRange(Section):
 
 class DataSettings(Section):
     path: PathText | Annotated[list[PathText], Field(min_length=1)]
+    """A file, folder, glob or URI, or a list of them"""
     layout: Layout = "long"
+    """A row for each series and time, a column a series, a row a series, or a row a sample"""
     time: Text | None = None
+    """Dates, timestamps or integers, [also as text](your-data.md#time). `long` needs it"""
     frequency: Count | Text | None = None
+    """Inferred, or a number for integer times, or `15min`, `h`, `D`, `B`, `W`, `M`, `Q`, `Y` and multiples"""
     target: Text | Annotated[list[Text], Field(min_length=1), AfterValidator(distinct)] | None = None
+    """The column to forecast, whose history is always an input. Several for layouts other than `long`"""
     weight: Text | None = None
+    """Each point's weight in the loss, 0 or more"""
     group_ids: Columns = []
+    """The columns that identify a series. They are inputs only if also in `static_categoricals`"""
     static_categoricals: Columns = []
+    """Labels that are constant within a series"""
     static_reals: Columns = []
+    """Numbers that are constant within a series"""
     time_varying_known_categoricals: Columns = []
+    """Labels that are known for the horizon"""
     time_varying_known_reals: Columns = []
+    """Numbers that are known for the horizon"""
     time_varying_unknown_categoricals: Columns = []
+    """Labels that are known only up to the origin"""
     time_varying_unknown_reals: Columns = []
+    """Numbers that are known only up to the origin"""
     calendar: Annotated[list[CalendarFeature], BeforeValidator(listed), AfterValidator(distinct)] = []
+    """Known categoricals made from the local time. Monday is 0"""
     normalize: Normalization = "series"
+    """Standardise the target by its series' training rows or its window's history. For a TFT, see below"""
     transformation: Transformation = "none"
+    """Applied before that. `softplus` needs targets of 0 or more, and `log1p` above -1"""
     gaps: Literal["mask", "zero", "split", "error"] = "mask"
+    """Where a target lacks: carry the inputs on without a loss, take 0, let no window cross, or refuse"""
     duplicates: Literal["error", "sum", "mean"] = "error"
+    """How to merge the targets of one time. Reals and weights are averaged, and the last label in order is kept"""
     start: Time | None = None
+    """The first time to read"""
     end: Time | None = None
+    """The last time to train on"""
     filters: dict[Text, ValueRange | list[FilterValue | None]] = {}
+    """For a column: [a value, a list or a range](large-data.md#partitions-and-filters)"""
     features: Columns = []
+    """The inputs of a [table](tables.md)"""
     fill_value: float | None = None
+    """What stands for a table's missing features"""
     max_gap: Whole | None = None
+    """Under `mask`, a gap of more steps splits the series; by default `window.max_encoder_length`"""
     null_ids: Literal["error", "drop"] = "error"
+    """For rows with an empty id or time"""
     snap_times: Literal["none", "down", "nearest"] = "none"
+    """[Move times onto the steps](your-data.md#time) of `frequency`"""
     static_path: Annotated[list[PathText], BeforeValidator(listed)] = []
+    """[Side tables](your-data.md#side-tables) of statics"""
     static_keys: dict[Text, Text] = {}
+    """A group id's name in the side tables, where it differs"""
     time_format: Text | None = None
+    """[How times are spelled](your-data.md#time), where they do not show it"""
     time_zone: Text | None = None
+    """Such as `Europe/Berlin`"""
     missing_values: Annotated[list[Text], BeforeValidator(listed)] = []
+    """Further marks for a missing value, such as -999"""
     decimal: DecimalMark | None = None
+    """The decimal mark of [CSV files](formats.md#csv), where they do not show it"""
     encoding: Text | None = None
+    """Likewise their encoding"""
     delimiter: Annotated[str, Field(pattern=r"^[\t !#-~]$")] | None = None
+    """Likewise their delimiter"""
     header_line: Whole | None = None
+    """Likewise the line of their header, from 1; 0 for none"""
     reading_version: Annotated[Count, Field(le=READING_VERSION)] = READING_VERSION
+    """[For earlier runs](your-data.md#runs-from-before-datareading_version)"""
 
     @field_validator("delimiter", mode="before")
     @classmethod

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -83,6 +83,14 @@ class ModelSettings(Section):
         from raypipe.models.tensors import predictor
 
         return predictor(saved.network(), use_gpu=bool(saved.job.scale.use_gpu))
+
+    def explain(self, saved: "SavedModel", batch: "Arrays") -> dict[str, dict[str, float]]:
+        """What the model attends to: by topic, weights that add up over batches."""
+        return {}
+
+    def inheriting(self, parent: "SavedModel") -> Self:
+        """With the sizes that the earlier run took from its data."""
+        return self
 
     def export_names(self) -> list[str]:
         """The files for other programs that a finished run has."""

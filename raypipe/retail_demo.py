@@ -9,6 +9,7 @@ import yaml
 from raypipe.command import require_writable
 from raypipe.errors import InputError
 from raypipe.forecast.request import Request
+from raypipe.forecasting import Forecasting
 from raypipe.job import Job
 from raypipe.retail_data import write_retail_data
 from raypipe.run import Run, forecast
@@ -43,7 +44,8 @@ def run_demo(folder: Path, address: str | None) -> Run:
     job = Job.load(job_file)
     run = RunFolder.of(job)
     with trained(job, address) as (context, _):
-        forecasts = forecast(Request.checked(run.model, Location.of(folder / "forecasts"), None, None), context)
+        request = Request.checked(run.model, Location.of(folder / "forecasts"), None, None)
+        forecasts = forecast(request, Forecasting.within(context, request))
     print(f"\n{forecasts.to_pandas().head(7).to_string(index=False, float_format='%.1f')}\n")
     print(f"Next: copy {shlex.quote(str(job_file))}, name your own files and columns in it, and `raypipe train` it.")
     return Run(run.root.uri)

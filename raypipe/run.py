@@ -3,19 +3,20 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from raypipe.command import Command, Needs, command, require_writable
+from raypipe.assess import Backtest, evaluated, reported
 from raypipe.data.cache import read_parquet
 from raypipe.data.timegrid import TimeValue
 from raypipe.errors import InputError
+from raypipe.evaluation.calibrate import require_calibratable
 from raypipe.forecast.predict import say_outcome, skipped_series, write_forecasts
 from raypipe.forecast.request import Request
-from raypipe.job import Job, ScaleSettings, stored_job
+from raypipe.forecasting import Forecasting, forecasting
+from raypipe.job import Job, stored_job
 from raypipe.job_file import parse_yaml
 from raypipe.models.saved import SavedModel, has_model
 from raypipe.run_folder import RunFolder
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PathLike = str | os.PathLike[str]
-_STORE_FOR_FORECASTS = "80MB"  # rows and forecasts go through storage
+Data = PathLike | Sequence[PathLike] | None
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class Forecasts:
         return pa.concat_tables(map(read_parquet, parts)).to_pandas()
 
 
-def forecast(request: Request, context: Command) -> Forecasts:
-    context.terminal.say(f"Forecasting from {request.source.describe_rows()}.")
-    gpus = int(bool(request.job.scale.use_gpu) and context.cluster.has_gpus)
-    outcome = write_forecasts(request, context.run_stage, partial(context.run_stage, gpus=gpus))
-    say_outcome(outcome, request, context.terminal)
+def forecast(request: Request, session: Forecasting) -> Forecasts:
+    session.terminal.say(f"Forecasting from {request.source.describe_rows()}.")
+    outcome = write_forecasts(request, session.read_stage, session.forecast_stage)
+    say_outcome(outcome, request, session.terminal)
     return Forecasts(request.out.uri, outcome.forecast, skipped_series(outcome.skipped).to_pandas())
+
+
+def _paths(data: Data) -> list[str] | None:
+    return [os.fspath(each) for each in ([data] if isinstance(data, str | os.PathLike) else data or [])] or None
 
 
 class Run:
@@ -80,25 +84,45 @@ class Run:
     def predict(
         self,
         out: PathLike | None = None,
-        data: PathLike | Sequence[PathLike] | None = None,
+        data: Data = None,
         origin: TimeValue | None = None,
         address: str | None = None,
         overrides: Sequence[str] = (),
+        calibrate: bool = False,
     ) -> Forecasts:
         """Forecast each series of `data` (by default the training data) into the folder `out`.
 
         `origin` is the first time to forecast; by default, the step after each series' last target.
         `overrides`, such as "data.decimal=','", are for files that are spelled otherwise than in training.
+        `calibrate` widens or narrows the intervals so that they would have held in the validation period.
         """
         folder = Location.of(out) if out is not None else self._folder.root / "forecasts"
-        listed = [data] if isinstance(data, str | os.PathLike) else data or []
-        request = Request.checked(self._folder.model, folder, [os.fspath(each) for each in listed], origin, overrides)
-        require_writable(folder, "--out")
-        # The machine that forecasts need not be like the one that trained.
-        scale = ScaleSettings(workers=1, use_gpu=False, object_store_memory=_STORE_FOR_FORECASTS)
-        with command(request.job.model_copy(update={"scale": scale}), address, self._folder.root) as context:
-            context.needs = Needs(request.source, folder, "--out")
-            return forecast(request, context)
+        request = Request.checked(self._folder.model, folder, _paths(data), origin, overrides)
+        if calibrate:
+            require_calibratable(request.job)
+        with forecasting(request, self._folder, address, "--out") as session:
+            return forecast(
+                replace(request, calibration=session.calibration(self._folder) if calibrate else None), session
+            )
+
+    def evaluate(
+        self,
+        data: Data = None,
+        folds: int | None = None,
+        *,
+        by: str | None = None,
+        season: int | None = None,
+        calibrate: bool = False,
+        overrides: Sequence[str] = (),
+        address: str | None = None,
+    ) -> dict[str, Any]:
+        """Backtest on the last `folds` horizons of `data`, beside two baselines. Returns what evaluation.json holds."""
+        asked = Backtest(_paths(data), folds, by, season, calibrate, tuple(overrides))
+        return evaluated(self._folder, asked, address).model_dump(mode="json")
+
+    def report(self, address: str | None = None) -> str:
+        """Write report.html, and return its path. It shows the last evaluation, and makes one if there is none."""
+        return reported(self._folder, address)
 
     def export(self) -> str:
         """Write model.ckpt for the installed pytorch-forecasting, or model.ubj for xgboost, and return its path."""

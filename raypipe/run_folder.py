@@ -36,6 +36,22 @@ class RunFolder:
         return self.root / "model"
 
     @property
+    def parent_model(self) -> Location:
+        return self.root / "initial-model"
+
+    @property
+    def calibration(self) -> Location:
+        return self.root / "calibration.json"
+
+    @property
+    def evaluation(self) -> Location:
+        return self.root / "evaluation.json"
+
+    @property
+    def report(self) -> Location:
+        return self.root / "report.html"
+
+    @property
     def checkpoints(self) -> Location:
         return self.root / "checkpoints"
 

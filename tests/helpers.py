@@ -127,6 +127,7 @@ class Prepared:
             data_description="",
             weights_step=0,
             habits=self.source.habits,
+            last_observed_step=self.manifest.last_observed_step,
         )
         folder = RunFolder.of(self.job)
         SavedModel(card, self.cache.encoders(), self.series, weights).save(folder.model)

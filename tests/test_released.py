@@ -19,8 +19,8 @@ from raypipe.models.tensors import as_tensors
 from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 from raypipe.training.checkpoints import Checkpoint, checkpoint_files
-from raypipe.training.resume import reading_as_its_run, require_same_data, require_same_settings
-from tests.helpers import Prepared, assert_same_arrays, job_for, predict_here, sales_frame
+from raypipe.training.resume import require_same_data, require_same_settings, with_its_runs_defaults
+from tests.helpers import Prepared, assert_same_arrays, job_for, job_settings, predict_here, sales_frame
 
 RELEASED = Path(__file__).parent / "released/1"
 RUN = RunFolder(Location.of(RELEASED / "run"))
@@ -31,10 +31,10 @@ def beside_its_data(monkeypatch):
     monkeypatch.chdir(RELEASED)
 
 
-def test_its_model_gives_the_same_forecasts(tmp_path):
+def test_its_model_gives_the_same_quantiles(tmp_path):
     forecasts, expected = predict_here(RUN, tmp_path / "out", origin="2024-01-14")[0], pd.read_csv("forecasts.csv")
     assert list(forecasts) == list(expected)
-    np.testing.assert_allclose(forecasts.iloc[:, 3:], expected.iloc[:, 3:], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(forecasts.loc[:, "p2":], np.sort(expected.loc[:, "p2":]), rtol=1e-4, atol=1e-4)
 
 
 def test_its_checkpoint_resumes_on_its_cache_in_the_same_order(tmp_path):
@@ -56,8 +56,8 @@ def test_its_run_goes_on_reading_as_it_did_and_a_new_run_does_not(tmp_path):
     settings = json.loads((RELEASED / "run/model/model.json").read_text())["job"] | {"storage": tmp_path, "name": "run"}
     shutil.copytree(RELEASED / "run", tmp_path / "run")
     (tmp_path / "run/job.yaml").write_text(yaml.safe_dump(settings | {"storage": str(tmp_path)}))
-    require_same_settings(settings, reading_as_its_run(Job(**settings)), RUN.root)
-    assert reading_as_its_run(Job(**settings | {"name": "new"})).data.reading_version == 2
+    require_same_settings(settings, with_its_runs_defaults(Job(**settings)), RUN.root)
+    assert with_its_runs_defaults(Job(**settings | {"name": "new"})).data.reading_version == 2
 
 
 @pytest.mark.parametrize("has_gap", [False, True])
@@ -66,3 +66,15 @@ def test_a_new_run_takes_an_earlier_cache_unless_it_has_gaps(tmp_path, has_gap):
     earlier, source = Prepared(with_data(job, reading_version=1)), check_source(job)
     assert (Cache.of(job, source) == earlier.cache) != has_gap
     assert (Prepared(job).manifest.fingerprint == earlier.manifest.fingerprint) != has_gap
+
+
+def test_a_run_keeps_the_normalisation_that_was_the_default_when_it_began(tmp_path):
+    def resumed(**data):
+        window = {"min_encoder_length": 12, "max_encoder_length": 12}
+        return with_its_runs_defaults(Job(**job_settings(tmp_path, "data", window=window, data=data)))
+
+    assert resumed().data.normalize == "window"
+    (tmp_path / "runs/test/checkpoints").mkdir(parents=True)
+    (tmp_path / "runs/test/checkpoints/step-0000000001.safetensors").touch()
+    (tmp_path / "runs/test/job.yaml").write_text("data: {normalize: series}")
+    assert (resumed().data.normalize, resumed(normalize="window").data.normalize) == ("series", "window")

@@ -52,10 +52,18 @@ def write_workload(folder: Path, series: int, days: int) -> Path:
         pq.write_table(_table(np.arange(first, min(first + 5000, series)), days), folder / f"data/{first}.parquet")
     job = {
         "storage": str(folder / "runs"),
-        "data": {"path": str(folder / "data"), "time": "day", "target": "sales", "group_ids": IDS, **ROLES},
+        "data": {
+            "path": str(folder / "data"),
+            "time": "day",
+            "target": "sales",
+            "group_ids": IDS,
+            "normalize": "series",
+            **ROLES,
+        },
         "window": {"max_encoder_length": HISTORY, "max_prediction_length": HORIZON},
         "model": {"dropout": DROPOUT, "attention_head_size": HEADS},
         "train": {"batch_size": BATCH, "learning_rate": LEARNING_RATE, "gradient_clip_val": CLIP, "schedule": "cosine"},
+        "validation": {"keep": "last"},
         "scale": {"use_gpu": False},
     }
     (folder / "job.yaml").write_text(yaml.safe_dump(job))

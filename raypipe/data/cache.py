@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from raypipe.data.encoders import Encoders, Scaler
 from raypipe.data.files import DataFile
+from raypipe.data.inheritance import inherited_encoders
 from raypipe.data.packing import from_bytes
 from raypipe.data.report import DataReport
 from raypipe.data.source import Source
@@ -68,7 +69,8 @@ def stamp_of(files: list[DataFile]) -> str:
 
 def write_parquet(table: pa.Table, location: Location, durable: bool = False) -> None:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, row_group_size=1 << 16)
+    repeating = [each.name for each in table.schema if not pa.types.is_floating(each.type)]
+    pq.write_table(table, sink, row_group_size=1 << 16, use_dictionary=repeating)
     location.write(sink.getvalue(), durable)
 
 
@@ -104,6 +106,7 @@ class Cache:
             job.window.model_dump(),
             job.validation.model_dump(include={"length", "start", "fraction" if is_table else "align"}),
             *([reading_version] if reading_version > 1 else []),
+            *([inherited.to_json().decode()] if (inherited := inherited_encoders(job)) else []),
         ]
         return cls(cache_root(job) / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20])
 

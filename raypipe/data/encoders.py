@@ -23,7 +23,7 @@ Scaler = tuple[float, float]  # mean, deviation
 
 @dataclass(frozen=True)
 class Encoders:
-    vocabularies: dict[str, pa.Array]  # sorted; a label's code is its position + 1, and 0 is any other
+    vocabularies: dict[str, pa.Array]  # a label's code is its position + 1, and 0 is any other
     scalers: dict[str, Scaler]
     target_scalers: tuple[Scaler, Scaler]  # for the target's centre and scale, as inputs
 

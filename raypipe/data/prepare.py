@@ -18,6 +18,7 @@ from raypipe.data.fitted import Fitted, describe_series, series_table
 from raypipe.data.frequency import find_grid, parse_frequency
 from raypipe.data.gather import MOST_BUCKETS, Buckets, RunStage, in_pieces, rows_per_task, scattered
 from raypipe.data.hashing import range_count
+from raypipe.data.inheritance import grown, inherited_encoders
 from raypipe.data.inputs import Inputs
 from raypipe.data.long_series import Outline, fit_long_series, long_series_blocks
 from raypipe.data.packing import Arrays, pack, to_bytes
@@ -186,7 +187,9 @@ class _Fit:
         self.first_series: list[int] = []  # of each bucket
         self.outlines: list[tuple[Outline, int]] = []
         self.steps_in_buckets = 0
-        self.encoders = fit_encoders(self._summaries(cleaner, long_series, run_stage))
+        self.encoders = grown(
+            inherited_encoders(cleaner.job), fit_encoders(self._summaries(cleaner, long_series, run_stage))
+        )
         self.report.findings.include(unseen_labels(self._other_labels, self.encoders))
 
     def _summaries(

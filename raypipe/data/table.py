@@ -19,6 +19,7 @@ from raypipe.data.encoders import Encoders
 from raypipe.data.gather import Buckets, RunStage, rows_per_task, scattered
 from raypipe.data.hashing import hash_range, range_count
 from raypipe.data.holdout import Holdout
+from raypipe.data.inheritance import grown, inherited_encoders
 from raypipe.data.moments import Moments
 from raypipe.data.packing import pack, to_bytes
 from raypipe.data.report import DataReport
@@ -143,7 +144,8 @@ def build_table_cache(
     on_counted(report)
 
     scalers = dict(zip(data.features + data.targets, moments.scalers(), strict=True))
-    encoders_json = Encoders({}, scalers, ((0.0, 1.0), (0.0, 1.0))).to_json()
+    encoders = grown(inherited_encoders(job), Encoders({}, scalers, ((0.0, 1.0), (0.0, 1.0))))
+    encoders_json = encoders.to_json()
     integer_time, zone = source.clock
     manifest = Manifest(
         fingerprint=hashlib.sha256(encoders_json + "".join(each.digest for each in entries).encode()).hexdigest()[:20],
@@ -152,7 +154,7 @@ def build_table_cache(
         has_future_rows=False,
         report=report,
         blocks=entries,
-        table_scalers=scalers,
+        table_scalers=encoders.scalers,
     )
     last_trained = buckets.times.last_observed if holdout.first_time is None else holdout.first_time - 1
     cache.finish(manifest, encoders_json, pa.table({"hash": np.zeros(1, np.uint64), "last_trained": [last_trained]}))

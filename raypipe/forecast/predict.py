@@ -12,51 +12,31 @@ import pyarrow.csv
 
 from raypipe.data.cache import write_parquet
 from raypipe.data.encoders import unseen_labels
-from raypipe.data.gather import Buckets, RunStage, in_pieces, scattered
+from raypipe.data.gather import Buckets, RunStage
 from raypipe.data.id_types import with_text_ids
 from raypipe.data.series import name_series
-from raypipe.data.tiles import LongSeries, set_long_series_apart
 from raypipe.errors import InputError
 from raypipe.forecast import output
+from raypipe.forecast.parts import SeriesPart, Task, gathered
 from raypipe.forecast.request import Outcome, Request
 from raypipe.forecast.table import predict_table
-from raypipe.forecast.windows import NO_KNOWN_INPUTS, ForecastWindows, forecast_windows
+from raypipe.forecast.windows import NO_KNOWN_INPUTS, Origin
 from raypipe.job_data import unclaimed
 from raypipe.models.saved import SavedModel
 from raypipe.storage import Location
 from raypipe.terminal import Terminal
 
-_STEPS_A_BATCH = 30_000  # windows times their length
 _EXAMPLES = 5
 
 
-def _quantiles(saved: SavedModel, windows: ForecastWindows) -> np.ndarray:
-    job, ready, predict = saved.job, windows.ready, saved.job.model.predictor(saved)
-    size = max(1, _STEPS_A_BATCH // (job.window.max_encoder_length + job.window.max_prediction_length))
-    return np.concatenate([predict(windows.cut(ready[start : start + size])) for start in range(0, len(ready), size)])
-
-
-def _forecast_part(
-    task: tuple[int, LongSeries | None], request: Request, buckets: Buckets, staging: Location
-) -> Outcome | None:
-    """A part is the bucket of that number, or a long series."""
-    (number, long), window = task, request.job.window
-    if long:
-        origin = long.last + 1 if request.origin is None else request.origin
-        table = long.rows_around(origin, window.max_encoder_length, window.max_prediction_length)
-    elif (table := buckets.read([number])) is None:
-        return None
-    hashes = table["hash"].to_numpy()
-    saved = SavedModel.load(request.model, (int(hashes.min()), int(hashes.max())))
-    is_scaled = hashes[0] in saved.series.drop_null()["hash"].to_numpy()
-    scales = long.scales_before(origin) if long and not is_scaled else None
-    forecasts, outcomes, id_types = [], [], with_text_ids(request.source.id_types, buckets.findings)
-    for piece in in_pieces(table, request.data, saved.card.grid):
-        windows = forecast_windows(piece, saved, request.source, request.origin, scales)
+def _forecast_part(task: Task, request: Request, buckets: Buckets, staging: Location) -> Outcome:
+    part, forecasts, outcomes = SeriesPart(task, request, buckets), [], []
+    id_types = with_text_ids(request.source.id_types, buckets.findings)
+    for _, windows in part.windows(Origin(request.origin)):
         ready, origins = windows.ready, windows.origins[windows.ready]
         if len(ready):
-            keys, quantiles = windows.keys.take(ready), _quantiles(saved, windows)
-            forecasts.append(output.forecast_table(saved.job, saved.card.grid, id_types, keys, origins, quantiles))
+            keys, quantiles = windows.keys.take(ready), request.calibrated(part.quantiles(windows))
+            forecasts.append(output.forecast_table(request.job, request.grid, id_types, keys, origins, quantiles))
         skipped = windows.keys.append_column("reason", pa.array(windows.reasons, pa.string()))
         skipped = skipped.append_column("supply", pa.array(windows.supplies, pa.string()))
         inside = int((origins <= windows.last_trained[ready]).sum())
@@ -64,16 +44,14 @@ def _forecast_part(
             Outcome(len(ready), inside, skipped.filter(windows.reasons != ""), windows.findings, [windows.unseen])
         )
     if forecasts:  # a retried task replaces its own part
-        write_parquet(pa.concat_tables(forecasts), staging / output.part_name(number))
+        write_parquet(pa.concat_tables(forecasts), staging / output.part_name(task[0]))
     return Outcome.of_all(outcomes)
 
 
 def _forecast_series(request: Request, staging: Location, read_stage: RunStage, forecast_stage: RunStage) -> Outcome:
-    with scattered(request.source, request.out, read_stage) as buckets:
-        buckets, long_series = set_long_series_apart(buckets, request.data, request.grid, read_stage)
+    with gathered(request, read_stage) as (buckets, tasks):
         work = partial(_forecast_part, request=request, buckets=buckets, staging=staging)
-        tasks = list(enumerate([None] * buckets.count + long_series))
-        outcome = Outcome.of_all([part for part in forecast_stage("forecast", work, tasks) if part])
+        outcome = Outcome.of_all(list(forecast_stage("forecast", work, tasks)))
     if not outcome.forecast:
         raise _nothing_to_forecast(request, outcome.skipped, buckets)
     unseen = unseen_labels(outcome.unseen, SavedModel.load(request.model, hashes=(0, 0)).encoders)

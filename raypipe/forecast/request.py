@@ -1,21 +1,28 @@
 """What `predict` is asked for, once checked, and what comes of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 
 from raypipe.data import wide
+from raypipe.data.columns import label_columns, made_columns
 from raypipe.data.filters import Selection
 from raypipe.data.findings import Findings
+from raypipe.data.gather import Buckets
+from raypipe.data.inputs import Inputs
 from raypipe.data.source import Source, inspect_source
 from raypipe.data.timegrid import TimeGrid, TimeValue
 from raypipe.errors import InputError, suggest
 from raypipe.forecast import output
+from raypipe.forecast.calibration import Calibration
 from raypipe.job import Job, with_data
 from raypipe.job_data import READING_KEYS, SERIES_ID, DataSettings
 from raypipe.job_file import apply_override
 from raypipe.models.saved import SavedModel
+from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 
 
@@ -27,6 +34,7 @@ class Request:
     source: Source
     origin: int | None
     out: Location
+    calibration: Calibration | None = None
 
     @property
     def data(self) -> DataSettings:
@@ -45,44 +53,87 @@ class Request:
         saved = SavedModel.load(model)
         job, grid = saved.job, saved.card.grid
         job.model.require_usable(job)
-        data = _reading_settings(job, grid, model, overrides)
-        data = data.model_copy(update={"path": paths or data.path, "weight": None})
+        data = _reading_settings(job, grid, model, paths, overrides)
         if data.layout == "table":
             data = data.model_copy(update={"features": saved.features, "target": None, "filters": {}})
             if origin is not None and not data.time:
                 raise InputError("--origin needs a time column, and this table has none. Leave it out.")
         output.require_ours(out)
-        selection = Selection.for_forecasts(data, None if origin is None else str(origin))
-        source = inspect_source(data, selection, [Location.of(job.storage), out], saved.card.habits)
-        if data.layout == "wide":
-            ids = set(saved.series[f"label:{SERIES_ID}"].to_pylist())
-            parts = [wide.as_trained(part, ids, job.data.weight) for part in source.parts]
-            source = replace(source, parts=[part for part in parts if part.bands])
-        if source.clock != (grid.unit == "integer", grid.zone):
-            trained = "integers" if grid.unit == "integer" else f"dates in {grid.zone or 'no time zone'}"
-            found = source.id_types.field(data.time).type
-            raise InputError(
-                f"The time column {data.time!r} is {found}, but training had {trained}. Convert it, or say how to "
-                "read it by adding data.time_format=... or data.time_zone=... to the command."
-            )
+        source = _source(saved, data, Selection.for_forecasts(data, None if origin is None else str(origin)), out)
         step = None if origin is None else int(grid.steps(source.parse_time(origin, "--origin"), "--origin")[0])
         return cls(model, job, grid, source, step, out)
 
+    @classmethod
+    def for_backtests(
+        cls,
+        run: RunFolder,
+        paths: list[str] | None,
+        overrides: Sequence[str] = (),
+        by: str | None = None,
+        as_in_training: bool = False,
+    ) -> "Request":
+        """The column `by` is read as labels. `as_in_training` stops at data.end."""
+        saved = SavedModel.load(run.model)
+        job, grid = saved.job, saved.card.grid
+        if job.data.layout == "table":
+            raise InputError(
+                f"A backtest is of series, not of a table. This run's held-out scores are in {run.summary.shown()}."
+            )
+        job.model.require_usable(job)
+        data = _reading_settings(job, grid, run.model, paths, overrides)
+        if by is not None and by not in (*label_columns(data), *Inputs.of(data).calendar):
+            if by in made_columns(data):
+                raise InputError(f"--by cannot be {by!r}. Choose an id or a category.")
+            role = "static_categoricals" if data.layout == "rows" else "time_varying_unknown_categoricals"
+            data = data.model_copy(update={role: [*getattr(data, role), by]})
+        selection = Selection.for_training(data) if as_in_training else Selection.for_forecasts(data, None)
+        try:
+            return cls(run.model, job, grid, _source(saved, data, selection, run.root), None, run.root)
+        except InputError as error:
+            raise InputError(re.sub(rf"({re.escape(repr(by))}, which )data\.\w+", r"\1--by", str(error))) from None
 
-def _reading_settings(job: Job, grid: TimeGrid, model: Location, overrides: Sequence[str]) -> DataSettings:
+    def calibrated(self, quantiles: np.ndarray) -> np.ndarray:
+        if self.calibration is None:
+            return quantiles
+        return self.calibration.applied(quantiles, self.job.model.forecast_quantiles(), self.data.transformation)
+
+    def last_observed_step(self, buckets: Buckets) -> int:
+        return int(self.grid.steps_from(np.array([buckets.times.last_observed]))[0])
+
+
+def _source(saved: SavedModel, data: DataSettings, selection: Selection, out: Location) -> Source:
+    job, grid = saved.job, saved.card.grid
+    source = inspect_source(data, selection, [Location.of(job.storage), out], saved.card.habits)
+    if data.layout == "wide":
+        ids = set(saved.series[f"label:{SERIES_ID}"].to_pylist())
+        parts = [wide.as_trained(part, ids, job.data.weight) for part in source.parts]
+        source = replace(source, parts=[part for part in parts if part.bands])
+    if source.clock != (grid.unit == "integer", grid.zone):
+        trained = "integers" if grid.unit == "integer" else f"dates in {grid.zone or 'no time zone'}"
+        found = source.id_types.field(data.time).type
+        raise InputError(
+            f"The time column {data.time!r} is {found}, but training had {trained}. Convert it, or say how to "
+            "read it by adding data.time_format=... or data.time_zone=... to the command."
+        )
+    return source
+
+
+def _reading_settings(
+    job: Job, grid: TimeGrid, model: Location, paths: list[str] | None, overrides: Sequence[str]
+) -> DataSettings:
     """The run's, with what the command says of other files' spelling."""
     for key in (each.partition("=")[0] for each in overrides):
         if not key.startswith("data.") or key.split(".")[1] not in READING_KEYS:
             choices = suggest(key, [f"data.{each}" for each in READING_KEYS], "settings that can")
             raise InputError(f"{key} cannot change for a forecast. {choices}")
     data = job.data.model_dump()
-    for key, paths in (("path", job.data.paths), ("static_path", job.data.static_path)):
-        data[key] = [Location.of(path).with_keys_of(model).uri for path in paths]
+    for key, stored in (("path", job.data.paths), ("static_path", job.data.static_path)):
+        data[key] = [Location.of(path).with_keys_of(model).uri for path in stored]
     if grid.unit == "integer" and job.data.time:  # a few counts may look like dates
         data["time_format"] = "integer"
     for override in overrides:
         apply_override({"data": data}, override)
-    return with_data(job, **data).data
+    return with_data(job, **data).data.model_copy(update={"path": paths or data["path"], "weight": None})
 
 
 @dataclass(frozen=True)

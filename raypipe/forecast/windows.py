@@ -14,7 +14,7 @@ from raypipe.data.packing import Arrays
 from raypipe.data.panel import Panel, lay_out
 from raypipe.data.runs import Runs, longest_gap
 from raypipe.data.scaling import as_trained, series_scales, transformed_target
-from raypipe.data.series import BEFORE_ALL, SeriesRows, group_rows
+from raypipe.data.series import BEFORE_ALL, SeriesRows
 from raypipe.data.source import Source
 from raypipe.job import Job
 from raypipe.models.saved import SavedModel
@@ -24,6 +24,17 @@ NO_HISTORY = "no observed target before the origin"
 SHORT_HISTORY = "less history than window.min_encoder_length"
 ENDED = "its targets end too long before the origin"
 NO_KNOWN_INPUTS = "no rows with the known inputs for the whole horizon"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One time step for all series, or else so many `back` from the step after each one's last observed target."""
+
+    step: int | None = None
+    back: int = 0
+
+    def of_series(self, last_observed: np.ndarray) -> np.ndarray:
+        return last_observed + 1 - self.back if self.step is None else np.full(len(last_observed), self.step)
 
 
 @dataclass(frozen=True)
@@ -50,16 +61,12 @@ class ForecastWindows:
 
 
 def forecast_windows(
-    table: pa.Table, saved: SavedModel, source: Source, origin: int | None, own_scales: np.ndarray | None = None
+    rows: SeriesRows, saved: SavedModel, source: Source, origin: Origin, own_scales: np.ndarray | None = None
 ) -> ForecastWindows:
-    """Without an `origin`, each series is forecast from the step after its last observed target.
-
-    `own_scales` are for a table that does not have its series' whole history.
-    """
+    """`own_scales` are for rows that are not their series' whole history."""
     job, grid, data = saved.job, saved.card.grid, source.data
     horizon = job.window.max_prediction_length
-    rows = group_rows(table, data, grid)
-    origins = rows.last_step(rows.observed) + 1 if origin is None else np.full(len(rows.keys), origin)
+    origins = origin.of_series(rows.last_step(rows.observed))
     rows = rows.without_targets_from(origins)
     supplied = {column: _supplied(rows, column, source) for column in data.known_columns}
     last_known = {column: rows.last_step(each) for column, each in supplied.items()}
@@ -81,13 +88,13 @@ def forecast_windows(
     findings = Findings.counting("missing_value", panel.unfilled)
     ahead, is_ready = rows.step - origins[rows.series], reasons == ""
     findings.note("history_in_gap", int((is_ready & (earliest_rows < after_gap)).sum()))
+    in_horizon = np.flatnonzero(is_ready[rows.series] & (ahead >= 0) & (ahead < horizon))
     for column, each in supplied.items():
-        given = np.unique(
-            (rows.series * horizon + ahead)[each & is_ready[rows.series] & (ahead >= 0) & (ahead < horizon)]
-        )
-        findings.note("horizon_hole", int(is_ready.sum()) * horizon - len(given), column)
+        given, places = np.zeros((len(origins), horizon), bool), in_horizon[each[in_horizon]]
+        given[rows.series[places], ahead[places]] = True
+        findings.note("horizon_hole", int((~given[is_ready]).sum()), column)
     unseen = {
-        name: not_among(panel.labels[name].distinct(), saved.encoders.vocabularies[name]) for name in panel.labels
+        name: not_among(panel.labels[name].distinct(), each) for name, each in saved.encoders.vocabularies.items()
     }
     return ForecastWindows(
         rows.keys, reasons, supplies, findings, unseen, origins, last_trained, cutter, block, origin_rows, earliest_rows

@@ -1,5 +1,6 @@
 """The `model/` folder: all that a forecast needs, as JSON, parquet and safetensors. Nothing is pickled."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +34,7 @@ class ModelCard(BaseModel):
     data_description: str
     weights_step: int
     habits: Habits = Habits()
+    last_observed_step: int | None = None  # of its data, validation included
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class SavedModel:
     @cached_property
     def job(self) -> Job:
         return stored_job(self.card.job)
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes with the weights."""
+        return hashlib.sha256(b"".join(self.weights[name].tobytes() for name in sorted(self.weights))).hexdigest()[:20]
 
     @property
     def features(self) -> list[str]:

@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from raypipe.windows.plan import PLAN_VERSION
 
 CHECKPOINT_VERSION = 1
 KEPT = 3
-_GROUPS = ("weights", "best_weights", "optimizer")
+_GROUPS = ("weights", "best_weights", "optimizer", "mean_weights")
 
 
 class CheckpointState(BaseModel):
@@ -41,6 +41,7 @@ class Checkpoint:
     weights: Arrays
     best_weights: Arrays  # empty before the first validation
     optimizer: Arrays  # by "<parameter number>/<name>"
+    mean_weights: Arrays = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         arrays = {f"{group}/{name}": values for group in _GROUPS for name, values in getattr(self, group).items()}

@@ -4,8 +4,9 @@ import shlex
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -29,24 +30,36 @@ from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_che
 from raypipe.training.progress import Progress
 from raypipe.training.records import Records, Status, Summary
 from raypipe.training.resume import describe_data, require_same_data, require_same_settings, stored_settings
+from raypipe.training.warm_start import keep_parent_model
 from raypipe.windows.agenda import Agenda
+
+if TYPE_CHECKING:
+    from raypipe.windows.hold import HeldBlocks
+
+
+@dataclass(frozen=True)
+class Stint:
+    """Of a trial: the blocks that all trials share, and the step after whose next validation it is interrupted."""
+
+    blocks: "HeldBlocks | None" = None
+    pause_after: int | None = None
 
 
 @contextmanager
-def trained(job: Job, address: str | None) -> Iterator[tuple[Command, Manifest]]:
+def trained(job: Job, address: str | None, stint: Stint | None = None) -> Iterator[tuple[Command, Manifest]]:
     """Train the job. The cluster stays up for the body, which can go on to use the model."""
     source, folder = check_source(job), RunFolder.of(job)
     job.model.require_usable(job)
     if job.scale.use_gpu is True and not job.model.can_use_gpu():
         raise InputError("On a GPU, xgboost needs cupy and its CUDA build. Install them, or set scale.use_gpu: false.")
     require_writable(folder.root, "storage")
-    with _sole_trainer(folder.root), command(job, address, folder.root) as context:
+    with sole_trainer(folder.root), command(job, address, folder.root) as context:
         context.needs = Needs(source, Location.of(job.storage), "storage", workers=True)
-        yield context, _Training(job, source, folder, context).run()
+        yield context, _Training(job, source, folder, context, stint or Stint()).run()
 
 
 @contextmanager
-def _sole_trainer(run: Location) -> Iterator[None]:
+def sole_trainer(run: Location) -> Iterator[None]:
     try:
         with leased(run):
             yield
@@ -80,8 +93,8 @@ def _trainer_and_worker(job: Job) -> tuple[Callable[..., Any], Callable[..., Non
 
 
 class _Training:
-    def __init__(self, job: Job, source: Source, folder: RunFolder, context: Command) -> None:
-        self.job, self.source, self.folder, self.context = job, source, folder, context
+    def __init__(self, job: Job, source: Source, folder: RunFolder, context: Command, stint: Stint) -> None:
+        self.job, self.source, self.folder, self.context, self.stint = job, source, folder, context, stint
         self.terminal: Terminal = context.terminal
         self.cache = Cache.of(job, source)
         self.summary = Summary.read(folder.summary)
@@ -119,6 +132,7 @@ class _Training:
     def _train_and_record(self, manifest: Manifest, agenda: Agenda, checkpoint: Checkpoint | None) -> None:
         job, folder, summary = self.job, self.folder, self.summary
         folder.job.write(yaml.safe_dump(stored_settings(job), sort_keys=False, allow_unicode=True).encode())
+        keep_parent_model(job, folder)
         summary.status, summary.activity, summary.error, summary.stopped_early = "running", "starting", None, False
         summary.data, summary.windows_per_epoch = manifest.report, agenda.plan.windows_per_epoch
         summary.cache = self.cache.folder.name
@@ -169,7 +183,9 @@ class _Training:
             self.terminal.say(f"Training takes about {format_bytes(memory)} of memory, besides the object store.")
             if revisits := self.job.model.framework == "torch":  # xgboost reads the blocks into pages of its own
                 self.terminal.say(room.describe(manifest.size))
-            blocks = hold_blocks(self.cache, manifest, room.total if revisits else 0, cluster.is_private)
+            blocks = self.stint.blocks or hold_blocks(
+                self.cache, manifest, room.total if revisits else 0, cluster.is_private
+            )
 
             from raypipe.training.assignment import Assignment, work
             from raypipe.training.fleet import Fleet
@@ -201,7 +217,7 @@ class _Training:
             )
             fleet = Fleet(sizing, cluster.can_grow, parse_duration(self.job.scale.max_wait))
             try:
-                finished = Supervisor(trainer, board, agenda, fleet, records, self.terminal).run()
+                finished = Supervisor(trainer, board, agenda, fleet, records, self.terminal).run(self.stint.pause_after)
             except RaypipeError as error:
                 raise type(error)(f"{error}\nRay's output is in {(self.folder.root / LOG).shown()}.") from None
             if not finished:
@@ -224,6 +240,7 @@ class _Training:
             data_description=describe_data(manifest),
             weights_step=progress.best_step if keep_best else progress.step,
             habits=self.source.habits,
+            last_observed_step=manifest.last_observed_step,
         )
         weights = (keep_best and checkpoint.best_weights) or checkpoint.weights
         saved = SavedModel(card, self.cache.encoders(), read_parquet(self.cache.series_file), weights)

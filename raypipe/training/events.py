@@ -1,6 +1,8 @@
 """What workers tell the driver, and what the driver asks of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import psutil
 
 from raypipe.errors import RaypipeError
 
@@ -32,6 +34,7 @@ class Stepped:
     seconds: float = 0.0
     waited_seconds: float = 0.0
     val_r2: float | None = None  # the mean over a table's targets
+    memory_bytes: int = field(default_factory=lambda: psutil.Process().memory_info().rss)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Summary(BaseModel):
     steps_redone: int = 0
     spilled_bytes: int = 0
     restored_bytes: int = 0
+    worker_memory_bytes: int = 0
     cache: str | None = None
     data: DataReport | None = None
 
@@ -94,6 +95,7 @@ class Records:
     def stepped(self, event: Stepped) -> None:
         summary = self.summary
         self._move_to(event.step)
+        summary.worker_memory_bytes = max(summary.worker_memory_bytes, event.memory_bytes)
         self._windows += event.windows
         self._seconds += event.seconds
         self._waited += event.waited_seconds

@@ -1,13 +1,16 @@
 """Whether a job may continue the run that has its name."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
 from raypipe.data.cache import Manifest
+from raypipe.data.inheritance import parent_model
 from raypipe.errors import InputError
 from raypipe.job import Job, stored_job, with_data
 from raypipe.job_data import READING_KEYS
 from raypipe.job_file import parse_yaml
+from raypipe.models.saved import read_card
 from raypipe.run_folder import RunFolder
 from raypipe.storage import Location, portable
 
@@ -16,11 +19,14 @@ _FREE = (
     "name",
     "storage",
     "scale.",
+    "tune.",
+    "train.init_from",  # the fingerprint tells whether it is another run
     "data.path",
     *(f"data.{key}" for key in READING_KEYS),  # the fingerprint tells whether they change the rows
     "train.max_epochs",
     "train.max_steps",
     "train.checkpoint_every",
+    "train.average_weights",
     "train.accumulate_grad_batches",
     "validation.every",
     "validation.patience",
@@ -30,22 +36,27 @@ _FREE = (
 
 def stored_settings(job: Job) -> dict[str, Any]:
     """The job as a run keeps it: defaults filled in, paths absolute, and no keys from a URI."""
-    settings = job.model_dump(mode="json")
+    settings = job.model_dump(mode="json", exclude={"tune"})
+    settings["train"]["init_from"] = job.train.init_from and portable(job.train.init_from)
     paths = [portable(path) for path in job.data.paths]
     settings["data"]["path"] = paths[0] if isinstance(job.data.path, str) else paths
     settings["data"]["static_path"] = list(map(portable, job.data.static_path))
     return settings | {"storage": portable(job.storage)}
 
 
-def reading_as_its_run(job: Job) -> Job:
-    """A run goes on reading its data in the way it began with."""
-    folder = RunFolder.of(job)
+def with_its_runs_defaults(job: Job) -> Job:
+    """A run keeps the defaults that it began with, and one that starts from another has that one's normalisation."""
+    folder, kept = RunFolder.of(job), {}
     with suppress(OSError):  # which using the storage reports
         folder.job.require_answer()
         if folder.checkpoints.children() or folder.model.children():
-            stored = parse_yaml(folder.job.read(), folder.job.shown())
-            return with_data(job, reading_version=stored["data"].get("reading_version", 1))
-    return job
+            stored = parse_yaml(folder.job.read(), folder.job.shown())["data"]
+            kept = {"reading_version": stored.get("reading_version", 1), "normalize": stored["normalize"]}
+        elif parent := parent_model(job):
+            kept = {"normalize": read_card(parent).job["data"]["normalize"]}
+    if "normalize" in job.data.model_fields_set:
+        kept.pop("normalize", None)
+    return with_data(job, **kept)
 
 
 def describe_data(manifest: Manifest) -> str:
@@ -71,7 +82,8 @@ def _refusal(run: Location, what: str, changes: list[str]) -> InputError:
     )
 
 
-def require_same_settings(stored: dict[str, Any], job: Job, run: Location) -> None:
+def require_same_settings(stored: dict[str, Any], job: Job, run: Location, also: Collection[str] = ()) -> None:
+    """`also` are keys that may otherwise change."""
     before = _flattened(stored_job(stored))  # keys added since then take their defaults
     now = _flattened(job)
     keys = ["model.kind"] if before["model.kind"] != now["model.kind"] else now | before
@@ -79,7 +91,7 @@ def require_same_settings(stored: dict[str, Any], job: Job, run: Location) -> No
     changes = [
         f"{key}: was {before.get(key)!r}, is now {now.get(key)!r}"
         for key in keys
-        if now.get(key) != before.get(key) and not key.startswith(free)
+        if now.get(key) != before.get(key) and (key in also or not key.startswith(free))
     ]
     if changes:
         raise _refusal(run, "other settings", changes)

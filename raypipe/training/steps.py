@@ -17,6 +17,7 @@ from raypipe.data.packing import Arrays
 from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.run_folder import RunFolder
 from raypipe.training.audit import Audit, publish_audit
+from raypipe.training.averaging import Average
 from raypipe.training.board import Link
 from raypipe.training.checkpoints import Checkpoint, cannot_save, is_due, save_checkpoint
 from raypipe.training.events import Stepped, Validating
@@ -34,6 +35,9 @@ class Steps(lightning.Callback):
         self.job, self.agenda, self.start = module.job, feed.agenda, start
         self.progress = start.state.progress.model_copy()
         self.best_weights = start.best_weights
+        self._averages = (
+            self.job.train.average_weights and self.job.validation.keep == "best" and self.job.validation.length != 0
+        )
         self._batch: Arrays = {}
         self._rate_factors: list[float] = []
         self._saved_at = time.monotonic()
@@ -65,6 +69,7 @@ class Steps(lightning.Callback):
         groups, rate = trainer.optimizers[0].param_groups, self.job.train.learning_rate
         self._rate_factors = [group["lr"] / rate for group in groups]  # a user's optimizer has rates of its own
         self._restore_optimizer(trainer)
+        self._average = Average(self.module.network, self.start.mean_weights if self._averages else {})
         if self.progress.owes_validation(self.agenda):
             report, stop = self._validated(self._step_report())
             self.link.tell(report)
@@ -85,6 +90,8 @@ class Steps(lightning.Callback):
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         self.progress.step += 1
+        if self._averages:
+            self._average.update(self.progress.step)
         report = replace(
             self._step_report(),
             train_loss=self.module.last_loss,
@@ -108,11 +115,12 @@ class Steps(lightning.Callback):
 
     def _validated(self, report: Stepped) -> tuple[Stepped, bool]:
         self.link.tell(Validating())
-        loss, r2, broken_off = self.module.validate(self.feed.validation_batches())
-        if broken_off:
-            return report, True
-        if self.progress.note_validation(loss, self.job.train, r2) and self.agenda.rank == 0:
-            self.best_weights = as_arrays(self.module.network.state_dict())
+        with self._average.in_place():
+            loss, r2, broken_off = self.module.validate(self.feed.validation_batches())
+            if broken_off:
+                return report, True
+            if self.progress.note_validation(loss, self.job.train, r2) and self.agenda.rank == 0:
+                self.best_weights = as_arrays(self.module.network.state_dict())
         return replace(report, val_loss=loss, val_r2=sum(r2.values()) / len(r2) if r2 else None), False
 
     def _conclude(self, checkpoint: bool, stop: bool) -> None:
@@ -142,7 +150,8 @@ class Steps(lightning.Callback):
         }
         changes = {"progress": self.progress, "precision": trainer.precision_plugin.state_dict()}
         state = self.start.state.model_copy(update=changes)
-        save_checkpoint(Checkpoint(state, weights, self.best_weights, as_arrays(optimizer)), self.folder.checkpoints)
+        checkpoint = Checkpoint(state, weights, self.best_weights, as_arrays(optimizer), self._average.as_arrays())
+        save_checkpoint(checkpoint, self.folder.checkpoints)
         publish_audit(self.folder, self.progress.step)
         self._saved_at = time.monotonic()
 

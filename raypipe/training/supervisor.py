@@ -39,9 +39,11 @@ class Supervisor:
         self._fruitless_failures = self._furthest_step = 0
         self._lost_groups: set[str] = set()
         self._look_at = 0.0
+        self._pause_after: int | None = None
 
-    def run(self) -> bool:
-        """Returns whether training finished, as opposed to being interrupted."""
+    def run(self, pause_after: int | None = None) -> bool:
+        """Returns whether training finished, as opposed to being interrupted or paused."""
+        self._pause_after = pause_after
         with handling(self._on_signal, signal.SIGINT, signal.SIGTERM):
             self.trainer.start()
             try:
@@ -88,6 +90,8 @@ class Supervisor:
                     self._furthest_step, self._fruitless_failures = event.step, 0
                 self.pace.note(event)
                 self.records.stepped(event)
+                if event.val_loss is not None and self._pause_after is not None and event.step >= self._pause_after:
+                    self._stop_by = self._stop_by or time.monotonic() + _STOP_GRACE_S
             case events.Validating():
                 self.records.doing("validating")
             case events.Warned():

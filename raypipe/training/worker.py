@@ -16,6 +16,7 @@ from raypipe.training.audit import Audit
 from raypipe.training.board import Link
 from raypipe.training.checkpoints import Checkpoint
 from raypipe.training.events import Ended
+from raypipe.training.warm_start import inherited_weights
 from raypipe.windows.agenda import Agenda
 from raypipe.windows.stream import Feed, has_windowing_node, task_bytes
 
@@ -34,7 +35,7 @@ def _broadcast(value: Any, root: int) -> Any:
 def _module(assignment: Assignment, start: Checkpoint) -> "Forecaster":
     import torch
 
-    from raypipe.models.tensors import as_tensors
+    from raypipe.models.tensors import as_arrays, as_tensors
     from raypipe.training.module import Forecaster
 
     job, sizing = assignment.job, assignment.sizing
@@ -42,6 +43,8 @@ def _module(assignment: Assignment, start: Checkpoint) -> "Forecaster":
     network = job.model.network(job, assignment.cache.encoders())
     if start.weights:
         network.load_state_dict(as_tensors(start.weights))
+    elif job.train.init_from:
+        network.load_state_dict(as_tensors(inherited_weights(assignment.folder, as_arrays(network.state_dict()))))
     flat = network.tune_for_cpu(sizing.cpus) if not sizing.use_gpu and job.train.precision == "32-true" else None
     torch.set_num_threads(1 if flat else sizing.cpus)  # torch's idle threads spin, on the cores of the model's own
     return Forecaster(network, flat, job)

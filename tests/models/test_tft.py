@@ -82,7 +82,7 @@ def assert_same_forecasts(stock, data, ours, ids, stock_ids=None):
     result = stock.predict(data, mode="quantiles", return_index=True, trainer_kwargs=dict(QUIET))
     order = result.index.sort_values(stock_ids or ids).index if ids else [0]
     expected = ours.astype(dict.fromkeys(ids, str)).sort_values([*ids, "date"])[QUANTILES].to_numpy()
-    np.testing.assert_allclose(result.output[list(order)].reshape(-1, 7), expected, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(result.output.sort().values[list(order)].reshape(-1, 7), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(("normalize", "transformation"), NORMALISATIONS)

@@ -17,12 +17,19 @@ _LONGEST_DEFAULT_PATCH = 32
 
 class Settings(ModelSettings):
     quantiles: Quantiles = DEFAULT_QUANTILES
+    """They must include 0.5"""
     patch_length: Count | None = None
+    """The points of a patch; by default the greatest divisor of the history, up to 32"""
     statistics: Literal["past", "window"] = "past"
+    """What a patch and its target are [z-normalised by](wide-files.md#the-patch-model)"""
     hidden_size: Count = 96
+    """The width of the transformer"""
     layers: Count = 3
+    """Its depth"""
     heads: Count = 4
+    """Its attention heads"""
     dropout: Dropout = 0.0
+    """Within its layers"""
 
     train_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 0.001, "gradient_clip_val": 1.0}
 

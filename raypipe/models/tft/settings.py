@@ -1,6 +1,6 @@
 """`model.kind: tft`."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from raypipe.job_data import CATEGORICAL_ROLES, DataSettings
 from raypipe.job_model import DEFAULT_QUANTILES, ModelSettings, Quantiles
@@ -8,6 +8,7 @@ from raypipe.job_values import Count, Dropout
 
 if TYPE_CHECKING:
     from raypipe.data.encoders import Encoders
+    from raypipe.data.packing import Arrays
     from raypipe.job import Job
     from raypipe.models.saved import SavedModel
     from raypipe.models.tensors import Model
@@ -15,19 +16,33 @@ if TYPE_CHECKING:
 
 class Settings(ModelSettings):
     quantiles: Quantiles = DEFAULT_QUANTILES
+    """They must include 0.5"""
     hidden_size: Count = 16
+    """As in the stock model"""
     hidden_continuous_size: Count = 8
+    """As in the stock model"""
     attention_head_size: Count = 4
+    """The number of heads"""
     lstm_layers: Count = 1
+    """As in the stock model"""
     dropout: Dropout = 0.1
+    """As in the stock model"""
     embedding_sizes: dict[str, Count] = {}
+    """A width for each categorical named, such as `{store: 12}`; otherwise by its number of labels"""
     share_single_variable_networks: bool = False
+    """As in the stock model"""
     causal_attention: bool = True
+    """As in the stock model"""
     add_relative_time_idx: bool = True
+    """The distance from the origin as an input"""
     add_target_scales: bool = True
+    """The target's centre and scale as inputs, unless `data.normalize` is `none`"""
     add_encoder_length: bool = True
+    """The history's length as an input, where it varies"""
     forward: Literal["tuned", "stock"] = "tuned"
+    """raypipe's forward pass or pytorch-forecasting's. [Both compute the same](speed.md)"""
 
+    train_defaults: ClassVar[dict[str, Any]] = {"average_weights": True}
     free_on_resume = ("forward",)
 
     @staticmethod
@@ -55,6 +70,22 @@ class Settings(ModelSettings):
         from raypipe.models.tft.network import Network
 
         return Network(job, encoders)
+
+    def explain(self, saved: "SavedModel", batch: "Arrays") -> dict[str, dict[str, float]]:
+        from raypipe.models.tft.explain import explain
+
+        return explain(saved, batch)
+
+    def inheriting(self, parent: "SavedModel") -> Self:
+        if not isinstance(parent.job.model, Settings):
+            return self
+        from raypipe.models.tft.variables import Variables
+
+        names, tables = Variables.of(parent.job).names, "tft.input_embeddings.embeddings"
+        widths = {
+            each: parent.weights[f"{tables}.{names[each]}.weight"].shape[1] for each in parent.encoders.vocabularies
+        }
+        return self.model_copy(update={"embedding_sizes": widths | self.embedding_sizes})
 
     def export_names(self) -> list[str]:
         return ["model.ckpt"]

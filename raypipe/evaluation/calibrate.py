@@ -1,0 +1,53 @@
+"""A run's calibration: made once from its validation period, and kept beside it."""
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from raypipe.data.gather import Buckets, RunStage
+from raypipe.errors import InputError
+from raypipe.evaluation.backtest import Backtested, backtests
+from raypipe.evaluation.periods import Periods
+from raypipe.forecast.calibration import CALIBRATION_VERSION, Calibration, needed_stretches
+from raypipe.forecast.parts import SeriesPart, Task, gathered
+from raypipe.forecast.request import Request
+from raypipe.forecast.windows import Origin
+from raypipe.job import Job
+from raypipe.models.saved import SavedModel
+from raypipe.run_folder import RunFolder
+
+
+def require_calibratable(job: Job) -> None:
+    if len(job.model.forecast_quantiles()) < 2:
+        raise InputError("This model gives no interval to calibrate. Leave out --calibrate.")
+    if job.validation.length == 0:
+        raise InputError("--calibrate needs held-out outcomes. Train with a validation.length above 0.")
+
+
+def _counts(task: Task, request: Request, buckets: Buckets, origins: list[Origin]) -> np.ndarray | int:
+    part, levels = SeriesPart(task, request, buckets), request.job.model.forecast_quantiles()
+    results = (each for origin in origins for each in backtests(part, origin) if isinstance(each, Backtested))
+    return sum(needed_stretches(each.quantiles, each.actual, levels) for each in results)
+
+
+def calibration_of(folder: RunFolder, read_stage: RunStage, forecast_stage: RunStage) -> Calibration:
+    saved = SavedModel.load(folder.model)
+    with suppress(FileNotFoundError, ValueError):
+        kept = Calibration.model_validate_json(folder.calibration.read())
+        if (kept.format_version, kept.model) == (CALIBRATION_VERSION, saved.identity):
+            return kept
+    request, periods = Request.for_backtests(folder, None, as_in_training=True), Periods.of(saved)
+    with gathered(request, read_stage) as (buckets, tasks):
+        last = request.last_observed_step(buckets)
+        origins = periods.calibration_origins(last if periods.last_validated is None else periods.last_validated)
+        counts = sum(
+            forecast_stage("calibrate", partial(_counts, request=request, buckets=buckets, origins=origins), tasks)
+        )
+    if not np.any(counts):
+        raise InputError(
+            "The run's data.path no longer has its validation period, which --calibrate needs once. Restore it."
+        )
+    calibration = Calibration.of(np.asarray(counts), saved.job.model.forecast_quantiles(), saved.identity)
+    folder.calibration.write(calibration.model_dump_json(indent=2).encode())
+    return calibration

@@ -1,0 +1,172 @@
+"""`evaluate`: each task backtests its series in all folds, and returns sums and a few examples."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from raypipe.data.gather import Buckets, RunStage
+from raypipe.data.series import name_series
+from raypipe.errors import InputError
+from raypipe.evaluation.backtest import Backtested, backtests, usual_season
+from raypipe.evaluation.metrics import scores, terms
+from raypipe.evaluation.periods import Periods
+from raypipe.evaluation.result import Evaluation, Example, Fold
+from raypipe.forecast.parts import SeriesPart, Task, gathered
+from raypipe.forecast.request import Request
+from raypipe.forecast.windows import Origin
+from raypipe.models.saved import SavedModel
+
+MOST_FOLDS, MOST_GROUPS = 1000, 100_000
+_EXAMPLES, _SAMPLED, _WINDOWS_EXPLAINED = 3, 31, 128
+
+
+@dataclass(frozen=True)
+class _Plan:
+    request: Request
+    periods: Periods
+    origins: list[Origin]
+    season: int
+    by: str | None
+
+
+@dataclass
+class _Tally:
+    sums: dict[str, pd.DataFrame] = field(default_factory=dict)  # by fold, by horizon and by value
+    series: Counter[tuple[int, str]] = field(default_factory=Counter)  # by the fold, and the field of `Fold`
+    worst: list[Example] = field(default_factory=list)
+    sampled: dict[int, Example] = field(default_factory=dict)  # those of the least hashes
+    explanation: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def include(self, other: "_Tally") -> None:
+        for key, sums in other.sums.items():
+            self.sums[key] = self.sums[key].add(sums, fill_value=0) if key in self.sums else sums
+        if len(self.sums.get("value", ())) > MOST_GROUPS:
+            raise InputError(f"The column of --by has over {MOST_GROUPS:,} values. Choose one with fewer.")
+        self.series.update(other.series)
+        self.worst = sorted(self.worst + other.worst, key=lambda each: (-each.error, each.series))[:_EXAMPLES]
+        self.sampled = dict(sorted((self.sampled | other.sampled).items())[:_SAMPLED])
+        self.explanation.update(other.explanation)
+
+
+def _tally_part(task: Task, plan: _Plan, buckets: Buckets) -> _Tally:
+    part, tally = SeriesPart(task, plan.request, buckets), _Tally()
+    for fold, origin in enumerate(plan.origins):
+        for result in backtests(part, origin, plan.season, plan.by):
+            if isinstance(result, int):
+                tally.series[fold, "skipped_series"] += result
+                continue
+            result = replace(result, quantiles=plan.request.calibrated(result.quantiles))
+            tally.include(_scored(result, fold, plan))
+            if fold == len(plan.origins) - 1:
+                tally.include(_illustrated(result, part))
+    return tally
+
+
+def _scored(result: Backtested, fold: int, plan: _Plan) -> _Tally:
+    (count, horizon), periods = result.actual.shape, plan.periods
+    keys = {"fold": np.full(count * horizon, fold), "horizon": np.tile(np.arange(1, horizon + 1), count)}
+    if result.groups is not None:
+        keys["value"] = result.groups.fill_null("").to_numpy(zero_copy_only=False)
+    points = terms(result, plan.request.job.model.forecast_quantiles() or [0.5])
+    last_trained = result.windows.last_trained[result.windows.ready]
+    is_selected = periods.chose_the_weights or plan.request.calibration is not None
+    series = {
+        (fold, "series"): count,
+        (fold, "series_in_training"): int((result.origins <= last_trained).sum()),
+        (fold, "series_in_selection"): is_selected * int(periods.in_validation(result.origins, last_trained).sum()),
+    }
+    return _Tally({name: points.groupby(each).sum() for name, each in keys.items()}, Counter(series))
+
+
+def _with_nones(values: np.ndarray) -> list[float | None]:
+    return [None if np.isnan(each) else each for each in values.tolist()]
+
+
+def _illustrated(result: Backtested, part: SeriesPart) -> _Tally:
+    saved, windows, observed = part.saved, result.windows, (~np.isnan(result.actual)).sum(axis=1)
+    median = result.quantiles[..., (saved.job.model.forecast_quantiles() or [0.5]).index(0.5)]
+    errors, scored = (
+        np.nansum(np.abs(result.actual - median), axis=1) / np.maximum(observed, 1),
+        np.flatnonzero(observed),
+    )
+
+    def example(series: int) -> Example:
+        return Example(
+            series=name_series(result.keys, series),
+            origin=saved.card.grid.show(result.origins[series]),
+            error=errors[series],
+            history=_with_nones(result.history[series]),
+            actual=_with_nones(result.actual[series]),
+            quantiles=result.quantiles[series].T.tolist(),
+        )
+
+    weights = saved.job.model.explain(saved, windows.cut(windows.ready[:_WINDOWS_EXPLAINED]))
+    share = len(windows.ready) / min(len(windows.ready), _WINDOWS_EXPLAINED)
+    return _Tally(
+        worst=list(map(example, scored[np.argsort(-errors[scored], kind="stable")[:_EXAMPLES]])),
+        sampled={result.keys["hash"][each].as_py(): example(each) for each in scored[:_SAMPLED]},
+        explanation=Counter(
+            {(topic, name): share * each for topic in weights for name, each in weights[topic].items()}
+        ),
+    )
+
+
+def evaluate(
+    request: Request,
+    read_stage: RunStage,
+    forecast_stage: RunStage,
+    folds: int | None,
+    season: int | None,
+    by: str | None,
+) -> Evaluation:
+    saved, tally = SavedModel.load(request.model), _Tally()
+    with gathered(request, read_stage) as (buckets, tasks):
+        periods = Periods.of(saved)
+        origins = periods.folds(request.last_observed_step(buckets), folds)
+        plan = _Plan(request, periods, origins, season or usual_season(request.grid), by)
+        for part in forecast_stage("backtest", partial(_tally_part, plan=plan, buckets=buckets), tasks):
+            tally.include(part)
+    if not (by_fold := _scores_by(tally, "fold")):
+        raise InputError("No series has both enough history and an outcome to score. Give longer series with --data.")
+
+    def fold(number: int, origin: Origin) -> Fold:
+        shown = (
+            f"{origin.back:,} steps before each series' end" if origin.step is None else request.grid.show(origin.step)
+        )
+        counts = {key: tally.series[number, key] for key in Fold.model_fields if "series" in key}
+        return Fold(origin=shown, scores=by_fold.get(number), **counts)
+
+    sampled = sorted(tally.sampled.values(), key=lambda each: each.error)
+    return Evaluation(
+        model=saved.identity,
+        season=plan.season,
+        quantiles=saved.job.model.forecast_quantiles() or [0.5],
+        calibrated=request.calibration is not None,
+        overall=scores(tally.sums["fold"].sum().to_dict()),
+        folds=[fold(*each) for each in enumerate(origins)],
+        by_horizon=_scores_by(tally, "horizon"),
+        by=by,
+        by_value=_scores_by(tally, "value"),
+        typical=sampled[max((len(sampled) - _EXAMPLES) // 2, 0) :][:_EXAMPLES],
+        worst=tally.worst,
+        explanation=_as_shares(tally.explanation),
+    )
+
+
+def _scores_by(tally: _Tally, key: str) -> dict:
+    sums = tally.sums[key].to_dict("index") if key in tally.sums else {}
+    return {value: scores(each) for value, each in sums.items() if each["points"]}
+
+
+def _as_shares(weights: Counter[tuple[str, str]]) -> dict[str, dict[str, float]]:
+    topics: dict[str, dict[str, float]] = {}
+    for (topic, name), weight in weights.items():
+        topics.setdefault(topic, {})[name] = weight
+    return {
+        topic: {name: weight / total for name, weight in each.items()}
+        for topic, each in topics.items()
+        if (total := sum(each.values()))
+    }

@@ -1,0 +1,72 @@
+"""Scores of forecasts, from sums that add up across tasks."""
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from raypipe.evaluation.backtest import Backtested
+from raypipe.forecast.output import quantile_name
+
+BASELINES = ("last_value", "seasonal_naive")
+
+
+class Errors(BaseModel):
+    """None where the denominator is 0."""
+
+    mae: float
+    rmse: float
+    wape: float | None
+    mase: float | None
+    p50_risk: float | None
+    p90_risk: float | None
+
+
+class Scores(BaseModel):
+    points: int
+    model: Errors
+    last_value: Errors
+    seasonal_naive: Errors
+    coverage: dict[str, float]  # by the interval, such as p10-p90
+
+
+def intervals(levels: list[float]) -> dict[str, tuple[float, float]]:
+    """The central ones, narrowest first."""
+    pairs = [(low, high) for low in levels[::-1] for high in levels if low < 0.5 and np.isclose(low + high, 1)]
+    return {f"{quantile_name(low)}-{quantile_name(high)}": (low, high) for low, high in pairs}
+
+
+def terms(result: Backtested, levels: list[float]) -> pd.DataFrame:
+    """A row for each series and step, of what is summed. A point that was not observed adds nothing."""
+    actual, quantile = result.actual, dict(zip(levels, np.moveaxis(result.quantiles, -1, 0), strict=True))
+    observed, scale = ~np.isnan(actual), result.naive_error[:, None]
+    found = {"points": observed, "size": np.abs(actual), "scaled_points": observed & ~np.isnan(scale)}
+    for name, forecast in {"model": quantile[0.5], **{each: getattr(result, each) for each in BASELINES}}.items():
+        errors = np.abs(actual - forecast)
+        found |= {f"{name}.absolute": errors, f"{name}.squared": errors**2, f"{name}.scaled": errors / scale}
+    if 0.9 in quantile:
+        found["model.p90"] = np.maximum(0.9 * (actual - quantile[0.9]), 0.1 * (quantile[0.9] - actual))
+    for name, (low, high) in intervals(levels).items():
+        found[f"within.{name}"] = (quantile[low] <= actual) & (actual <= quantile[high])
+    return pd.DataFrame({name: np.nan_to_num(values.ravel().astype(float)) for name, values in found.items()})
+
+
+def scores(sums: dict[str, float]) -> Scores:
+    def share(name: str, of: str, factor: float = 1) -> float | None:
+        return factor * sums[name] / sums[of] if name in sums and sums[of] else None
+
+    def errors(name: str) -> Errors:
+        return Errors(
+            mae=sums[f"{name}.absolute"] / sums["points"],
+            rmse=(sums[f"{name}.squared"] / sums["points"]) ** 0.5,
+            wape=share(f"{name}.absolute", "size"),
+            mase=share(f"{name}.scaled", "scaled_points"),
+            p50_risk=share(f"{name}.absolute", "size"),  # twice the quantile loss at the median
+            p90_risk=share(f"{name}.p90", "size", 2),
+        )
+
+    within = {name.removeprefix("within."): value for name, value in sums.items() if name.startswith("within.")}
+    return Scores(
+        points=int(sums["points"]),
+        coverage={name: count / sums["points"] for name, count in within.items()},
+        **{name: errors(name) for name in ("model", *BASELINES)},
+    )

@@ -1,0 +1,75 @@
+"""The series of one task, which are a bucket or a long series, and the model's quantiles for them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.data.gather import Buckets, RunStage, in_pieces, scattered
+from raypipe.data.packing import Arrays
+from raypipe.data.series import SeriesRows, group_rows
+from raypipe.data.tiles import LongSeries, set_long_series_apart
+from raypipe.forecast.request import Request
+from raypipe.forecast.windows import ForecastWindows, Origin, forecast_windows
+from raypipe.models.saved import SavedModel
+from raypipe.process import keep_freed_memory, loading
+
+_STEPS_A_BATCH = 30_000  # windows times their length
+Task = tuple[int, LongSeries | None]
+
+
+@contextmanager
+def gathered(request: Request, read_stage: RunStage) -> Iterator[tuple[Buckets, list[Task]]]:
+    """Only tasks that have rows."""
+    with scattered(request.source, request.out, read_stage) as buckets:
+        buckets, long_series = set_long_series_apart(buckets, request.data, request.grid, read_stage)
+        short: list[Task] = [(number, None) for number in np.flatnonzero(buckets.sizes).tolist()]
+        yield buckets, [*short, *enumerate(long_series, buckets.count)]
+
+
+@dataclass(frozen=True)
+class SeriesPart:
+    task: Task
+    request: Request
+    buckets: Buckets
+
+    @cached_property
+    def _rows(self) -> pa.Table:
+        """Or for a long series, its key."""
+        number, long = self.task
+        return long.keys if long else self.buckets.read([number])
+
+    @cached_property
+    def saved(self) -> SavedModel:
+        hashes = self._rows["hash"].to_numpy()
+        return SavedModel.load(self.request.model, (int(hashes.min()), int(hashes.max())))
+
+    @cached_property
+    def _predict(self) -> Callable[[Arrays], np.ndarray]:
+        keep_freed_memory()
+        with nullcontext() if "torch" in sys.modules else loading():
+            return self.saved.job.model.predictor(self.saved)
+
+    def windows(self, origin: Origin) -> Iterator[tuple[SeriesRows, ForecastWindows]]:
+        """A piece at a time, with the rows that the windows came from."""
+        request, table, long, scales = self.request, self._rows, self.task[1], None
+        if long:
+            step, window = int(origin.of_series(np.array([long.last]))[0]), request.job.window
+            is_scaled = table["hash"].to_numpy()[0] in self.saved.series.drop_null()["hash"].to_numpy()
+            scales = None if is_scaled else long.scales_before(step)
+            table = long.rows_around(step, window.max_encoder_length, window.max_prediction_length)
+            origin = Origin(step) if long.last >= long.first else origin
+        for piece in in_pieces(table, request.data, request.grid):
+            rows = group_rows(piece, request.data, request.grid)
+            yield rows, forecast_windows(rows, self.saved, request.source, origin, scales)
+
+    def quantiles(self, windows: ForecastWindows) -> np.ndarray:
+        """[ready series, horizon, quantile], sorted so that they never cross."""
+        window, ready = self.request.job.window, windows.ready
+        size = max(1, _STEPS_A_BATCH // (window.max_encoder_length + window.max_prediction_length))
+        batches = (windows.cut(ready[start : start + size]) for start in range(0, len(ready), size))
+        return np.sort(np.concatenate(list(map(self._predict, batches))), axis=-1)

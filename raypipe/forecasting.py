@@ -1,0 +1,44 @@
+"""A command that runs a trained model on a cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from raypipe.command import Command, Needs, command, require_writable
+from raypipe.data.gather import RunStage
+from raypipe.evaluation.calibrate import calibration_of
+from raypipe.forecast.calibration import Calibration
+from raypipe.forecast.request import Request
+from raypipe.job import ScaleSettings
+from raypipe.run_folder import RunFolder
+from raypipe.terminal import Terminal
+
+_STORE = "80MB"  # rows and forecasts go through storage
+
+
+@dataclass(frozen=True)
+class Forecasting:
+    terminal: Terminal
+    read_stage: RunStage
+    forecast_stage: RunStage
+
+    @classmethod
+    def within(cls, context: Command, request: Request) -> "Forecasting":
+        gpus = int(bool(request.job.scale.use_gpu) and context.cluster.has_gpus)
+        return cls(context.terminal, context.run_stage, partial(context.run_stage, gpus=gpus))
+
+    def calibration(self, folder: RunFolder) -> Calibration:
+        found = calibration_of(folder, self.read_stage, self.forecast_stage)
+        self.terminal.say(f"The intervals are calibrated on {found.outcomes:,} outcomes of the validation period.")
+        return found
+
+
+@contextmanager
+def forecasting(request: Request, folder: RunFolder, address: str | None, setting: str) -> Iterator[Forecasting]:
+    """`setting` names where it writes. The machine that forecasts need not be like the one that trained."""
+    require_writable(request.out, setting)
+    scale = ScaleSettings(workers=1, cpus_per_worker=1, use_gpu=False, object_store_memory=_STORE)
+    with command(request.job.model_copy(update={"scale": scale}), address, folder.root) as context:
+        context.needs = Needs(request.source, request.out, setting)
+        yield Forecasting.within(context, request)

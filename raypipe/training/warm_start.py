@@ -1,0 +1,53 @@
+"""`train.init_from`: starting from an earlier run's weights."""
+
+import numpy as np
+
+from raypipe.data.inheritance import parent_model
+from raypipe.data.packing import Arrays
+from raypipe.errors import InputError
+from raypipe.job import Job, with_data
+from raypipe.job_data import CATEGORICAL_ROLES, REAL_ROLES
+from raypipe.models.saved import SavedModel
+from raypipe.run_folder import RunFolder
+
+_SHAPING_DATA_KEYS = (*CATEGORICAL_ROLES, *REAL_ROLES, "calendar", "normalize", "transformation")
+
+
+def shaped_as_its_parent(job: Job) -> Job:
+    """It must be the same network. What the job does not say of that, it takes from the earlier run."""
+    if (folder := parent_model(job)) is None:
+        return job
+    if job.model.framework != "torch":
+        raise InputError("train.init_from does not apply to xgboost, whose trees cannot be trained again. Remove it.")
+    parent = SavedModel.load(folder, hashes=(0, 0))
+    job = with_data(job)
+    job.model = job.model.inheriting(parent)
+    pairs = {f"data.{key}": (getattr(parent.job.data, key), getattr(job.data, key)) for key in _SHAPING_DATA_KEYS}
+    before, now = parent.job.model.inheriting(parent).model_dump(mode="json"), job.model.model_dump(mode="json")
+    free = ("dropout", *job.model.free_on_resume)
+    pairs |= {f"model.{key}": (before.get(key), now.get(key)) for key in now | before if key not in free}
+    varies = [each.window.min_encoder_length < each.window.max_encoder_length for each in (parent.job, job)]
+    if job.model.kind != "tft" or varies[0] != varies[1]:
+        pairs["window"] = parent.job.window.model_dump(exclude={"stride"}), job.window.model_dump(exclude={"stride"})
+    if changes := [f"  {key}: was {was!r}, is now {now!r}" for key, (was, now) in pairs.items() if was != now]:
+        raise InputError("\n".join(["The run of train.init_from has another network:", *changes, "Use its settings."]))
+    return job
+
+
+def keep_parent_model(job: Job, folder: RunFolder) -> None:
+    if (source := parent_model(job)) and source != folder.parent_model:
+        SavedModel.load(source).save(folder.parent_model)
+
+
+def inherited_weights(folder: RunFolder, fresh: Arrays) -> Arrays:
+    """A table with a row for each label gains rows of zeros, which is what those labels were taken for so far."""
+    weights = SavedModel.load(folder.parent_model, hashes=(0, 0)).weights
+    for name in fresh | weights:
+        old, new = (each[name].shape if name in each else None for each in (weights, fresh))
+        if old != new:
+            if not old or not new or old[1:] != new[1:] or old > new:
+                raise InputError(
+                    f"The weight {name} is {old} in the run of train.init_from, and {new} now. Use its settings."
+                )
+            weights[name] = np.concatenate([weights[name], np.zeros_like(fresh[name][old[0] :])])
+    return weights

@@ -1,0 +1,1 @@
+"""`tune`: a search over settings, whose trials are ordinary runs."""

@@ -1,0 +1,96 @@
+"""`tune`, from the job to the best job file."""
+
+import os
+import shlex
+from unittest import mock
+
+import yaml
+
+from raypipe.command import Command, Needs, command, require_writable
+from raypipe.data.cache import Cache, Manifest
+from raypipe.data.prepare import check_source
+from raypipe.data.source import Source
+from raypipe.errors import InputError, RaypipeError
+from raypipe.job import Job
+from raypipe.preparing import prepared
+from raypipe.run_folder import RunFolder
+from raypipe.storage import Location
+from raypipe.training.driver import sole_trainer
+from raypipe.training.resume import stored_settings
+from raypipe.tuning.search import RUNGS, Search, Trial
+from raypipe.windows.agenda import Agenda
+
+_RAY_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # each trial's run has its records
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+
+
+def tune(job: Job, address: str | None) -> Job:
+    folder = Location.of(job.storage) / f"{job.name}-tuning"
+    search, source = Search.of(job, record := folder / "trials.json"), check_source(job)
+    job.model.require_usable(job)
+    require_writable(folder, "storage")
+    with sole_trainer(folder), command(job, address, folder) as context:
+        context.needs = Needs(source, Location.of(job.storage), "storage", workers=True)
+        manifest = prepared(context, source)
+        if search.data_fingerprint not in (None, manifest.fingerprint):
+            raise InputError(f"The search in {folder.shown()} was on other data. Start a new one with name=ANOTHER.")
+        search.data_fingerprint = manifest.fingerprint
+        search.write(record)
+        if not all(each.is_over for each in search.trials):
+            _run(search, record, source, manifest, context)
+        if (best := search.best) is None:
+            raise RaypipeError("\n".join(["No trial came to a validation loss.", *map(Trial.line, search.trials)]))
+        found = best.job(job).model_copy(update={"name": f"{job.name}-best"})
+        (file := folder / "best.yaml").write(
+            yaml.safe_dump(stored_settings(found), sort_keys=False, allow_unicode=True).encode()
+        )
+        context.terminal.say(f"The best: {best.line()}")
+        context.terminal.say(
+            f"Its job is {file.shown()}, and its run {(run := RunFolder.of(best.job(job)).root.shown())}."
+        )
+        context.terminal.say(f"Next: {shlex.join(['raypipe', 'report', run])}")
+    return found
+
+
+def _absolute(path: str) -> str:
+    """Trials start in other folders."""
+    return Location.of(path).uri
+
+
+def _run(search: Search, record: Location, source: Source, manifest: Manifest, context: Command) -> None:
+    job, cluster, say = context.job, context.cluster, context.terminal.say
+    from raypipe.cluster.internals import usable_nodes
+    from raypipe.tuning.on_ray import run_trials
+    from raypipe.windows.hold import hold_blocks
+
+    sizing, workers = cluster.sizing(job), 1 if job.scale.workers == "auto" else job.scale.workers
+    room = sizing.most if cluster.is_private else sizing.capacity(usable_nodes().values())
+    fewest = workers if isinstance(workers, int) else workers[0]
+    at_once = max(room // fewest, 1) if job.tune.concurrent == "auto" else job.tune.concurrent
+    planned = []
+    for trial in search.trials:
+        own = trial.job(job)
+        last_step = Agenda.of(own, manifest).last_step
+        own.validation.every = min(own.validation.every or last_step, max(last_step // RUNGS[-1], 1))
+        own.scale.workers, own.scale.cpus_per_worker = workers, sizing.cpus
+        own.storage, own.data.path = _absolute(own.storage), list(map(_absolute, own.data.paths))
+        own.data.static_path = list(map(_absolute, own.data.static_path))
+        own.train.init_from = own.train.init_from and _absolute(own.train.init_from)
+        planned.append((trial, own, last_step))
+
+    def on_change(trial: Trial) -> None:
+        search.write(record)
+        if trial.is_over:
+            say(trial.line())
+
+    left = sum(not each.is_over for each in search.trials)
+    say(f"Running {left} of {len(search.trials)} trials, {at_once} at a time.")
+    held = cluster.room_for_blocks().total if job.model.framework == "torch" else 0
+    blocks = hold_blocks(Cache.of(job, source), manifest, held, cluster.is_private)
+    with mock.patch.dict(os.environ, _RAY_TUNE_SETTINGS):
+        run_trials(planned, blocks, at_once, on_change)
+    for trial in search.trials:
+        if not trial.is_over:
+            context.terminal.warn(f"{trial.line()} The same command tries it again.")

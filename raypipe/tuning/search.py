@@ -1,0 +1,114 @@
+"""The trials of a search, and the record from which it resumes."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pydantic import BaseModel
+
+from raypipe.data.hashing import derive_seed
+from raypipe.errors import InputError, require_format
+from raypipe.job import Job
+from raypipe.job_tune import Range
+from raypipe.run_folder import METRICS, RunFolder
+from raypipe.storage import Location
+from raypipe.training.resume import require_same_settings, stored_settings
+
+SEARCH_VERSION = 1
+RUNGS = (1, 2, 4)  # in quarters of a trial's steps; the worse half ends at each but the last
+_DRAWS = 20  # for settings that have not been tried
+
+
+class Trial(BaseModel):
+    number: int
+    settings: dict[str, Any]
+    losses: list[float] = []  # the best by each rung
+    is_over: bool = False
+    error: str | None = None
+
+    def job(self, base: Job) -> Job:
+        settings = base.model_dump(exclude={"model", "tune"}) | {"model": base.model.as_given()}
+        for key, value in self.settings.items():
+            section, _, name = key.partition(".")
+            settings[section][name] = value
+        return Job(**settings | {"name": f"{base.name}-trial-{self.number:03d}"})
+
+    def line(self) -> str:
+        settings = ", ".join(f"{key}={value}" for key, value in self.settings.items()) or "the job as it stands"
+        if self.error or not self.losses:
+            cause = (self.error or "no loss").partition("\nRay's output")[0].strip().splitlines()[-1]
+            return f"Trial {self.number} ({settings}) failed: {cause}"
+        ending = (
+            "finished"
+            if len(self.losses) == len(RUNGS)
+            else f"was ended at {RUNGS[len(self.losses) - 1] / RUNGS[-1]:.0%}"
+        )
+        return f"Trial {self.number} ({settings}) {ending} with a validation loss of {self.losses[-1]:.5g}."
+
+
+class Search(BaseModel):
+    format_version: int = SEARCH_VERSION
+    job: dict[str, Any]
+    data_fingerprint: str | None = None
+    trials: list[Trial]
+
+    @classmethod
+    def of(cls, job: Job, file: Location) -> "Search":
+        """The one in the file, if any, with as many more trials as the job now asks for."""
+        if not job.tune.space:
+            raise InputError("The job has nothing to tune. Add tune.space, such as {model.hidden_size: [16, 32, 64]}.")
+        if job.validation.length == 0:
+            raise InputError("Trials are compared by their validation loss. Raise validation.length.")
+        search = cls(job=stored_settings(job), trials=[Trial(number=0, settings={})])
+        if file.exists():
+            require_format(file.shown(), (content := json.loads(file.read()))["format_version"], SEARCH_VERSION)
+            search = cls.model_validate(content)
+            require_same_settings(search.job, job, file.parent, also=("train.max_steps", "train.max_epochs"))
+        for number in range(len(search.trials), job.tune.trials):
+            drawn = (_drawn(job, number, attempt) for attempt in range(_DRAWS))
+            if (
+                new := next((each for each in drawn if all(each != old.settings for old in search.trials)), None)
+            ) is None:
+                break
+            search.trials.append(Trial(number=number, settings=new))
+        for trial in search.trials:
+            if trial.error:  # whose cause may have passed
+                trial.error, trial.is_over = None, False
+            try:
+                trial.job(job)
+            except InputError as error:
+                raise InputError(f"tune.space gives {trial.settings}. {error}") from None
+        return search
+
+    def write(self, file: Location) -> None:
+        file.write(self.model_dump_json(indent=2).encode(), durable=True)
+
+    @property
+    def best(self) -> Trial | None:
+        """Of those that came furthest."""
+        scored = [each for each in self.trials if each.losses and not each.error]
+        return min(scored, key=lambda each: (-len(each.losses), each.losses[-1]), default=None)
+
+
+def _drawn(job: Job, number: int, attempt: int) -> dict[str, Any]:
+    def value(key: str, choices: Range | list[Any]) -> Any:
+        share = derive_seed("trial", job.train.seed, number, attempt, key) / 2**64
+        if isinstance(choices, list):
+            return choices[int(share * len(choices))]
+        is_whole = isinstance(choices.min, int) and isinstance(choices.max, int)
+        low, high = choices.min, choices.max + is_whole
+        drawn = low * (high / low) ** share if choices.log else low + (high - low) * share
+        return int(np.floor(drawn)) if is_whole else float(np.clip(float(f"{drawn:.3g}"), low, high))
+
+    return {key: value(key, choices) for key, choices in job.tune.space.items()}
+
+
+def loss_by(folder: RunFolder, step: int) -> float | None:
+    """The best up to the first validation at or after this step, if there has been one."""
+    if not (file := folder.root / METRICS).exists():
+        return None
+    validated = pd.read_csv(pa.BufferReader(file.read()), usecols=["step", "val_loss"]).dropna()
+    reached = validated["step"][validated["step"] >= step]
+    return float(validated["val_loss"][validated["step"] <= reached.min()].min()) if len(reached) else None

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from raypipe.evaluation.calibrate import calibration_of
+from raypipe.forecast.calibration import Calibration, needed_stretches
+from tests.evaluation.backtests import evaluate_here
+from tests.helpers import Prepared, job_for, predict_here, run_here, sales_frame
+
+
+@settings(max_examples=20)
+@given(
+    seed=st.integers(0, 99),
+    width=st.floats(0.05, 20),
+    levels=st.sampled_from([[0.1, 0.5, 0.9], [0.02, 0.1, 0.5, 0.7, 0.9]]),
+)
+def test_intervals_of_any_width_come_to_cover_new_outcomes(seed, width, levels):
+    random = np.random.default_rng(seed)
+    spread = random.uniform(1, 100, (2, 2000, 3))
+    actual, quantiles = (
+        spread * random.standard_t(3, spread.shape),
+        width * spread[..., None] * (np.array(levels) - 0.5),
+    )
+    calibration = Calibration.of(needed_stretches(quantiles[0], actual[0], levels), levels, "")
+    by_level = dict(zip(levels, np.moveaxis(calibration.applied(quantiles[1], levels, "none"), -1, 0), strict=True))
+    assert np.mean((by_level[0.1] <= actual[1]) & (actual[1] <= by_level[0.9])) == pytest.approx(0.8, abs=0.03)
+    assert not by_level[0.5].any()
+
+
+def test_intervals_without_width_stay_finite_and_above_the_targets_floor():
+    levels, quantiles = [0.1, 0.5, 0.9], np.array([[[1.0, 1, 1], [0.5, 1, 2]]])
+    calibration = Calibration.of(needed_stretches(quantiles, np.array([[9, np.nan]]), levels), levels, "")
+    assert calibration.applied(quantiles, levels, "softplus").tolist() == [[[1, 1, 1], [0, 1, pytest.approx(1001)]]]
+
+
+def test_a_run_is_calibrated_on_its_validation_period_alone_and_once(tmp_path):
+    frame, sections = sales_frame((60,) * 60), {"data": {"end": "2024-02-20"}, "validation": {"length": 9}}
+    run = Prepared(job_for(frame, tmp_path / "a", **sections)).save_untrained_model()
+    plain, calibrated = evaluate_here(run), evaluate_here(run, calibrate=True)
+    assert abs(plain.overall.coverage["p10-p90"] - 0.8) > 0.1 > 0.05 > abs(calibrated.overall.coverage["p10-p90"] - 0.8)
+    assert calibrated.overall.model.mae == plain.overall.model.mae
+    frame.loc[frame.date > "2024-02-20", "sales"] *= 100
+    other = Prepared(job_for(frame, tmp_path / "b", **sections)).save_untrained_model()
+    assert calibration_of(other, run_here, run_here) == calibration_of(run, None, None)
+
+
+def test_quantiles_never_cross(tmp_path):
+    run = Prepared(job_for(sales_frame(), tmp_path)).save_untrained_model()
+    forecasts, _ = predict_here(run, tmp_path / "out", origin="2024-02-07")
+    assert (np.diff(forecasts.loc[:, "p2":]) >= 0).all() and forecasts.prediction.equals(forecasts.p50)

@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+from utilsforecast import losses
+
+from raypipe import InputError
+from raypipe.data import gather, tiles
+from raypipe.data.timegrid import DAY, TimeGrid
+from raypipe.evaluation.backtest import usual_season
+from tests.evaluation.backtests import evaluate_here
+from tests.helpers import Prepared, job_for, plain_job, predict_here, sales_frame
+
+FRAME = sales_frame().assign(channel=lambda rows: np.where(rows.price > 2, "web", None))
+ORIGINS = ["2024-02-04", "2024-02-07"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    job = job_for(FRAME, tmp_path_factory.mktemp("evaluate"), data={"end": "2024-02-03"})
+    return Prepared(job).save_untrained_model()
+
+
+@pytest.fixture(scope="module")
+def points(run, tmp_path_factory):
+    """What `predict` gives from each origin, beside the outcomes and the baselines, with the history before it."""
+    folds = []
+    for origin in ORIGINS:
+        rows = predict_here(run, tmp_path_factory.mktemp("fold"), origin=origin)[0].merge(FRAME)
+        rows, past = (
+            each.assign(unique_id=each.shop + each["item"].astype(str) + origin, ds=each.date, y=each.sales)
+            for each in (rows, FRAME[FRAME.date < origin])
+        )
+        history = past.groupby("unique_id").y.agg(list)
+        rows["last_value"] = [history[each][-1] for each in rows.unique_id]
+        rows["seasonal_naive"] = [
+            history[each][ahead - 8] for each, ahead in zip(rows.unique_id, rows.horizon, strict=True)
+        ]
+        folds.append((rows.assign(model=rows.p50), past))
+    return tuple(pd.concat(each, ignore_index=True) for each in zip(*folds, strict=True))
+
+
+def test_the_scores_are_those_of_utilsforecast(run, points):
+    (rows, past), evaluation = points, evaluate_here(run)
+    pooled = rows.assign(unique_id=0)
+    assert [fold.origin for fold in evaluation.folds] == ORIGINS and evaluation.overall.points == len(rows) == 36
+    for name in ("model", "last_value", "seasonal_naive"):
+        found = getattr(evaluation.overall, name)
+        assert found.mae == pytest.approx(losses.mae(pooled, [name])[name][0], rel=1e-5)
+        assert found.rmse == pytest.approx(losses.rmse(pooled, [name])[name][0], rel=1e-5)
+        assert found.wape == pytest.approx(losses.nd(pooled, [name])[name][0], rel=1e-5)
+        assert found.mase == pytest.approx(losses.mase(rows, [name], 7, past)[name].mean(), rel=1e-5)
+    for level in (50, 90):
+        loss = losses.quantile_loss(pooled, {"model": f"p{level}"}, level / 100).model[0]
+        assert getattr(evaluation.overall.model, f"p{level}_risk") == pytest.approx(
+            2 * loss / rows.y.abs().mean(), rel=1e-5
+        )
+    bounded = pooled.assign(**{"model-lo-80": rows.p10, "model-hi-80": rows.p90})
+    assert 0 < evaluation.overall.coverage["p10-p90"] == pytest.approx(losses.coverage(bounded, ["model"], 80).model[0])
+
+
+@pytest.mark.parametrize("by", ["item", "region", "promotion", "channel"])
+def test_scores_by_horizon_and_by_any_column(run, points, by):
+    rows, evaluation = points[0], evaluate_here(run, by=by)
+    errors = (rows.y - rows.model).abs()
+    for found, keys in ((evaluation.by_horizon, rows.horizon), (evaluation.by_value, rows[by].fillna("").astype(str))):
+        assert {key: each.model.mae for key, each in found.items()} == pytest.approx(
+            dict(errors.groupby(keys).mean()), rel=1e-5
+        )
+
+
+def test_a_wrong_column_is_named(run):
+    with pytest.raises(InputError, match=r"no column 'chanel', which --by names\. Did you mean 'channel'"):
+        evaluate_here(run, by="chanel")
+
+
+def test_it_says_which_folds_the_model_has_seen(run):
+    assert not any("overlap" in line for line in evaluate_here(run).cautions())
+    evaluation = evaluate_here(run, folds=4)
+    assert [(fold.series_in_training, fold.series_in_selection) for fold in evaluation.folds] == [
+        (6, 0),
+        (0, 6),
+        (0, 0),
+        (0, 0),
+    ]
+    assert (
+        "Fold 1 overlaps the training" in (said := " ".join(evaluation.cautions()))
+        and "Fold 2 overlaps the validation" in said
+    )
+
+
+@pytest.mark.parametrize(
+    ("mae", "verdict"),
+    [
+        (5, "The model beats both baselines: MAE 5 against 10 for the last value, 50.0% less."),
+        (9.7, "The model barely beats both baselines: MAE 9.7 against 10 for the last value, 3.0% less."),
+        (10, "The model does not beat the last value baseline: MAE 10 against 10."),
+    ],
+)
+def test_the_verdict_is_against_the_better_baseline(run, mae, verdict):
+    overall = (evaluation := evaluate_here(run)).overall
+    overall.model.mae, overall.last_value.mae, overall.seasonal_naive.mae = mae, 10, 20
+    assert evaluation.verdict() == verdict
+
+
+def test_the_result_does_not_depend_on_how_the_work_is_cut(run, monkeypatch):
+    whole = evaluate_here(run)
+    monkeypatch.setattr(gather, "VALUES_PER_TASK", 1600)
+    monkeypatch.setattr(tiles, "TILE_STEPS", 64)
+    cut = evaluate_here(run)
+    assert cut.overall.model.model_dump() == pytest.approx(whole.overall.model.model_dump(), rel=1e-5)
+    assert [each.series for each in cut.worst + cut.typical] == [each.series for each in whole.worst + whole.typical]
+    assert cut.explanation["encoder_variables"] == pytest.approx(whole.explanation["encoder_variables"], rel=1e-4)
+    assert (
+        sum(whole.explanation["attention"].values()) == pytest.approx(1)
+        and "price" in whole.explanation["decoder_variables"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "align"),
+    [({}, "calendar"), ({"gaps": "zero"}, "calendar"), ({}, "series")],
+)
+def test_only_outcomes_are_scored(tmp_path, data, align):
+    """One series lacks step 18, and the other ends at 17."""
+    times = [*range(18), 19, *range(18)]
+    frame = pd.DataFrame({"id": ["a"] * 19 + ["b"] * 18, "time": times, "y": times})
+    run = Prepared(plain_job(frame, tmp_path, data, validation={"align": align})).save_untrained_model()
+    overall = evaluate_here(run).overall
+    expected = {"calendar": [1, 3, 1] + [16] * 3 * bool(data), "series": [1, 3, 1, 2, 3]}[align]
+    assert (overall.points, overall.last_value.mae) == (len(expected), pytest.approx(np.mean(expected)))
+
+
+@pytest.mark.parametrize(
+    ("unit", "size", "season"),
+    [
+        ("microsecond", DAY // 96, 96),
+        ("microsecond", DAY, 7),
+        ("microsecond", 7 * DAY, 52),
+        ("month", 3, 4),
+        ("month", 12, 1),
+        ("business_day", 1, 5),
+        ("integer", 1, 1),
+    ],
+)
+def test_the_usual_season(unit, size, season):
+    assert usual_season(TimeGrid(unit=unit, size=size, anchor=0)) == season

@@ -1,0 +1,65 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from raypipe import InputError
+from raypipe.data.cache import Cache
+from raypipe.data.prepare import check_source
+from raypipe.models.saved import SavedModel
+from raypipe.models.tensors import as_arrays, as_tensors
+from raypipe.run_folder import RunFolder
+from raypipe.training.warm_start import inherited_weights, keep_parent_model, shaped_as_its_parent
+from tests.helpers import Prepared, job_for, predict_here, sales_frame
+
+OLD = sales_frame((40,) * 4)
+NEW = sales_frame((40,) * 40).replace({"shop-5": "a new shop"}).assign(price=lambda rows: rows.price + 1)
+
+
+@pytest.fixture
+def parent(tmp_path):
+    return Prepared(job_for(OLD, tmp_path, name="old")).save_untrained_model()
+
+
+def child_job(parent, tmp_path, frame=NEW, **sections):
+    return shaped_as_its_parent(job_for(frame, tmp_path, train={"init_from": parent.root.path}, **sections))
+
+
+def test_it_starts_as_the_same_function_with_room_for_new_labels(parent, tmp_path):
+    prepared = Prepared(job := child_job(parent, tmp_path, NEW[NEW.shop != "shop-0"]))
+    shops = prepared.cache.encoders().vocabularies["shop"].to_pylist()
+    assert shops[:3] == ["shop-0", "shop-1", "a new shop"] and len(shops) == 20
+    keep_parent_model(job, folder := RunFolder.of(job))
+    network = job.model.network(job, prepared.cache.encoders())
+    network.load_state_dict(as_tensors(inherited_weights(folder, as_arrays(network.state_dict()))))
+    saved = SavedModel.load(prepared.save_untrained_model().model)
+    SavedModel(saved.card, saved.encoders, saved.series, as_arrays(network.state_dict())).save(folder.model)
+    rows = NEW[NEW.shop.isin(["shop-7", "a new shop"])]
+    before, after = (
+        predict_here(run, tmp_path / name, rows, "2024-02-07")[0] for name, run in (("a", parent), ("b", folder))
+    )
+    pd.testing.assert_frame_equal(before, after, rtol=1e-4)
+    assert np.ptp(after.prediction) > 0 and SavedModel.load(folder.model).export(folder.root)
+
+
+def test_a_run_that_has_begun_no_longer_needs_the_earlier_one(parent, tmp_path):
+    prepared = Prepared(job := child_job(parent, tmp_path))
+    keep_parent_model(job, RunFolder.of(job))
+    prepared.save_untrained_model()
+    shutil.rmtree(parent.root.path)
+    assert Cache.of(shaped_as_its_parent(job), check_source(job)) == prepared.cache
+    with pytest.raises(InputError, match="no trained model"):
+        child_job(parent, tmp_path, name="other")
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"model": {"hidden_size": 12}}, "model.hidden_size: was 8, is now 12"),
+        ({"data": {"calendar": []}}, "data.calendar: was"),
+    ],
+)
+def test_another_network_is_refused(parent, tmp_path, sections, message):
+    with pytest.raises(InputError, match=message):
+        child_job(parent, tmp_path, **sections)
