@@ -7,8 +7,11 @@ from raypipe.errors import InputError
 from raypipe.evaluation.calibrate import require_calibratable
 from raypipe.evaluation.evaluate import MOST_FOLDS, evaluate
 from raypipe.evaluation.result import EVALUATION_VERSION, Evaluation
+from raypipe.evaluation.table import evaluate_table
+from raypipe.evaluation.table_result import TableEvaluation
 from raypipe.forecast.request import Request
-from raypipe.forecasting import forecasting
+from raypipe.forecasting import Forecasting, forecasting
+from raypipe.job import Job
 from raypipe.models.saved import SavedModel
 from raypipe.run_folder import RunFolder
 
@@ -22,36 +25,53 @@ class Backtest:
     calibrate: bool = False
     overrides: tuple[str, ...] = ()
 
+    def check(self, job: Job) -> None:
+        if job.data.layout == "table" and (self.folds, self.season) != (None, None):
+            raise InputError("--folds and --season are for series. Leave them out, or score a table --by its time.")
+        if self.folds is not None and not 1 <= self.folds <= MOST_FOLDS:
+            raise InputError(f"--folds is {self.folds}. It must be from 1 to {MOST_FOLDS:,}.")
+        if self.season is not None and self.season < 1:
+            raise InputError(f"--season is {self.season}. It must be at least 1.")
+        if self.calibrate:
+            require_calibratable(job)
 
-def evaluated(folder: RunFolder, asked: Backtest, address: str | None) -> Evaluation:
-    if not (1 <= (1 if asked.folds is None else asked.folds) <= MOST_FOLDS) or (
-        asked.season is not None and asked.season < 1
-    ):
-        raise InputError(f"--folds must be from 1 to {MOST_FOLDS:,}, and --season at least 1.")
+
+def scored(folder: RunFolder, asked: Backtest, request: Request, session: Forecasting) -> Evaluation | TableEvaluation:
+    if request.data.layout == "table":
+        return evaluate_table(request, session.forecast_stage, asked.by, asked.data is not None)
+    request = replace(request, calibration=session.calibration(folder) if asked.calibrate else None)
+    return evaluate(request, session.read_stage, session.forecast_stage, asked.folds, asked.season, asked.by)
+
+
+def evaluated(folder: RunFolder, asked: Backtest, address: str | None) -> Evaluation | TableEvaluation:
     request = Request.for_backtests(folder, asked.data, asked.overrides, asked.by)
-    if asked.calibrate:
-        require_calibratable(request.job)
+    asked.check(request.job)
     with forecasting(request, folder, address, "storage") as session:
-        session.terminal.say(f"Backtesting on {request.source.describe_rows()}.")
-        request = replace(request, calibration=session.calibration(folder) if asked.calibrate else None)
-        evaluation = evaluate(request, session.read_stage, session.forecast_stage, asked.folds, asked.season, asked.by)
+        session.terminal.say(f"Evaluating on {request.source.describe_rows()}.")
+        evaluation = scored(folder, asked, request, session)
         folder.evaluation.write(evaluation.model_dump_json(indent=1).encode())
         for line in evaluation.lines():
             session.terminal.say(line)
         for line in evaluation.cautions():
             session.terminal.warn(line)
-        session.terminal.say(f"The scores by fold, horizon and --by are in {folder.evaluation.shown()}.")
+        session.terminal.say(f"All scores are in {folder.evaluation.shown()}.")
     return evaluation
 
 
+def kept_evaluation(folder: RunFolder, saved: SavedModel) -> Evaluation | TableEvaluation | None:
+    """The last one, if it is of these weights."""
+    with suppress(FileNotFoundError, ValueError):
+        kind = TableEvaluation if saved.job.data.layout == "table" else Evaluation
+        kept = kind.model_validate_json(folder.evaluation.read())
+        if (kept.format_version, kept.model) == (EVALUATION_VERSION, saved.identity):
+            return kept
+    return None
+
+
 def reported(folder: RunFolder, address: str | None) -> str:
-    """The last evaluation serves if it is of these weights."""
     from raypipe.reporting.page import report_page
 
-    saved, evaluation = SavedModel.load(folder.model, hashes=(0, 0)), None
-    with suppress(FileNotFoundError, ValueError):
-        kept = Evaluation.model_validate_json(folder.evaluation.read())
-        if (kept.format_version, kept.model) == (EVALUATION_VERSION, saved.identity):
-            evaluation = kept
-    folder.report.write(report_page(folder, saved.job, evaluation or evaluated(folder, Backtest(), address)).encode())
+    saved = SavedModel.load(folder.model, hashes=(0, 0))
+    evaluation = kept_evaluation(folder, saved) or evaluated(folder, Backtest(), address)
+    folder.report.write(report_page(folder, saved.job, evaluation).encode())
     return str(folder.report)

@@ -129,7 +129,7 @@ def evaluate(
     calibrate: Calibrate = False,
     address: Address = None,
 ) -> None:
-    """Backtest on the last horizons of the data, beside the last value and the seasonal naive."""
+    """Backtest on the last horizons of the data, or score a table's rows, beside naive baselines."""
     raypipe.evaluate(
         run, data, folds, by=by, season=season, calibrate=calibrate, overrides=overrides or [], address=address
     )

@@ -116,7 +116,7 @@ class Run:
         overrides: Sequence[str] = (),
         address: str | None = None,
     ) -> dict[str, Any]:
-        """Backtest on the last `folds` horizons of `data`, beside two baselines. Returns what evaluation.json holds."""
+        """Backtest on the last `folds` horizons of `data`, or score a table. Returns what evaluation.json holds."""
         asked = Backtest(_paths(data), folds, by, season, calibrate, tuple(overrides))
         return evaluated(self._folder, asked, address).model_dump(mode="json")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from raypipe.job import Job
 from raypipe.storage import Location
 
+IMPORTANCES = "feature_importances.csv"
 LOG = "ray.log"
 METRICS = "metrics.csv"
 TENSORBOARD = "tensorboard"

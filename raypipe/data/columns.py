@@ -125,9 +125,17 @@ def matching(wanted: list[str], free: Collection[str]) -> list[str]:
     return list(found)
 
 
-def no_such_column(origin: str, column: str, role: str, there: Collection[str]) -> InputError:
-    advice = suggest(column, there, "columns there")
-    return InputError(f"{origin} has no column {column!r}, which data.{role} names. {advice}")
+class MissingColumn(InputError):
+    def __init__(self, origin: str, column: str, setting: str, advice: str) -> None:
+        super().__init__(f"{origin} has no column {column!r}, which {setting} names. {advice}")
+        self.origin, self.column, self.setting, self.advice = origin, column, setting, advice
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return MissingColumn, (self.origin, self.column, self.setting, self.advice)
+
+
+def no_such_column(origin: str, column: str, role: str, there: Collection[str]) -> MissingColumn:
+    return MissingColumn(origin, column, f"data.{role}", suggest(column, there, "columns there"))
 
 
 def advice_for_no_numbers(role: str, data: DataSettings) -> str:

@@ -53,3 +53,8 @@ def _table_rows(converter: Converter, data: DataSettings, time: pa.Array, labels
     }
     ids = {f"label:{name}": column for name, column in labels.items()}
     return pa.table({"hash": hashes, "time": time, "target": target, "weight": weight, **ids, **lists})
+
+
+def as_matrix(column: pa.ChunkedArray) -> np.ndarray:
+    """Of a table's `features` or `targets`."""
+    return np.asarray(column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size))

@@ -23,6 +23,7 @@ from raypipe.data.inheritance import grown, inherited_encoders
 from raypipe.data.moments import Moments
 from raypipe.data.packing import pack, to_bytes
 from raypipe.data.report import DataReport
+from raypipe.data.rows import as_matrix
 from raypipe.data.source import Source
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
@@ -35,10 +36,6 @@ class _Written:
     entry: BlockEntry
     report: DataReport
     moments: Moments  # of each feature and then each target, over the training rows
-
-
-def _matrix(column: pa.ChunkedArray) -> np.ndarray:
-    return np.asarray(column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size))
 
 
 def _distinct_rows(buckets: Buckets, numbers: range, most_rows: int) -> tuple[pa.Table, np.ndarray]:
@@ -70,7 +67,7 @@ def _write_block(name: str, rows: pa.Table, data: DataSettings, holdout: Holdout
     has_target, held_out, count = ~np.isnan(rows["target"].to_numpy()), holdout.takes(rows), len(rows)
     training, validation = np.flatnonzero(has_target & ~held_out), np.flatnonzero(has_target & held_out)
     rows = rows.take(np.concatenate([training, validation]))
-    features, targets = _matrix(rows["features"]), _matrix(rows["targets"])
+    features, targets = as_matrix(rows["features"]), as_matrix(rows["targets"])
     missing = np.isnan(features)
     if data.fill_value is not None:
         features = np.where(missing, np.float32(data.fill_value), features)

@@ -11,7 +11,7 @@ from raypipe.data.gather import Buckets, RunStage
 from raypipe.data.series import name_series
 from raypipe.errors import InputError
 from raypipe.evaluation.backtest import Backtested, backtests, usual_season
-from raypipe.evaluation.metrics import scores, terms
+from raypipe.evaluation.metrics import require_few_values, scores, terms
 from raypipe.evaluation.periods import Periods
 from raypipe.evaluation.result import Evaluation, Example, Fold
 from raypipe.forecast.parts import SeriesPart, Task, gathered
@@ -19,7 +19,7 @@ from raypipe.forecast.request import Request
 from raypipe.forecast.windows import Origin
 from raypipe.models.saved import SavedModel
 
-MOST_FOLDS, MOST_GROUPS = 1000, 100_000
+MOST_FOLDS = 1000
 _EXAMPLES, _SAMPLED, _WINDOWS_EXPLAINED = 3, 31, 128
 
 
@@ -43,8 +43,7 @@ class _Tally:
     def include(self, other: "_Tally") -> None:
         for key, sums in other.sums.items():
             self.sums[key] = self.sums[key].add(sums, fill_value=0) if key in self.sums else sums
-        if len(self.sums.get("value", ())) > MOST_GROUPS:
-            raise InputError(f"The column of --by has over {MOST_GROUPS:,} values. Choose one with fewer.")
+        require_few_values(len(self.sums.get("value", ())))
         self.series.update(other.series)
         self.worst = sorted(self.worst + other.worst, key=lambda each: (-each.error, each.series))[:_EXAMPLES]
         self.sampled = dict(sorted((self.sampled | other.sampled).items())[:_SAMPLED])

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from raypipe.errors import InputError
 from raypipe.evaluation.backtest import Backtested
 from raypipe.forecast.output import quantile_name
 
 BASELINES = ("last_value", "seasonal_naive")
+_MOST_VALUES = 100_000
 
 
 class Errors(BaseModel):
@@ -27,6 +29,11 @@ class Scores(BaseModel):
     last_value: Errors
     seasonal_naive: Errors
     coverage: dict[str, float]  # by the interval, such as p10-p90
+
+
+def require_few_values(count: int) -> None:
+    if count > _MOST_VALUES:
+        raise InputError(f"The column of --by has over {_MOST_VALUES:,} values. Choose one with fewer.")
 
 
 def intervals(levels: list[float]) -> dict[str, tuple[float, float]]:

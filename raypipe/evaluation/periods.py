@@ -45,7 +45,8 @@ class Periods:
 
     def folds(self, last_observed: int, count: int | None) -> list[Origin]:
         """A horizon apart, the earliest first. By default those after validation, or else after training, or one."""
-        ends = (last_observed if self.last_validated is None else self.last_validated, self.last_trained)
+        validated = last_observed if self.last_validated is None else self.last_validated
+        ends = (max(validated, self.last_trained), self.last_trained)
         fitting = next(filter(None, (max(last_observed - end, 0) // self._horizon for end in ends)), 1)
         return [
             self._origin(last_observed, n * self._horizon) for n in range(count or min(fitting, _MOST_FOLDS), 0, -1)

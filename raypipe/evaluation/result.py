@@ -7,7 +7,7 @@ from raypipe.evaluation.metrics import BASELINES, Scores, intervals
 EVALUATION_VERSION = 1
 NAMES = {"model": "The model", "last_value": "Last value", "seasonal_naive": "Seasonal naive"}
 METRICS = {"mae": "MAE", "rmse": "RMSE", "wape": "WAPE", "mase": "MASE", "p50_risk": "P50 risk", "p90_risk": "P90 risk"}
-_BARELY, _COVERAGE_WITHIN = 0.05, 0.08
+BARELY, _COVERAGE_WITHIN = 0.05, 0.08
 
 
 class Fold(BaseModel):
@@ -57,7 +57,7 @@ class Evaluation(BaseModel):
             return f"The model does not beat the {name} baseline: {figures}."
         gain = 1 - ours / theirs
         return (
-            f"The model {'barely ' * (gain < _BARELY)}beats both baselines: {figures} for the {name}, {gain:.1%} less."
+            f"The model {'barely ' * (gain < BARELY)}beats both baselines: {figures} for the {name}, {gain:.1%} less."
         )
 
     def cautions(self) -> list[str]:
@@ -87,10 +87,14 @@ class Evaluation(BaseModel):
             [label, *(number(getattr(getattr(self.overall, name), each)) for each in METRICS)]
             for name, label in NAMES.items()
         ]
-        table = [f"{row[0]:<15}{''.join(f'{cell:>11}' for cell in row[1:])}" for row in rows]
         covered = ", ".join(f"{name} {share:.1%}" for name, share in self.overall.coverage.items())
         extent = f"{self.overall.points:,} points, from {', '.join(fold.origin for fold in self.folds)}."
-        return [self.verdict(), extent, *table, *([f"Coverage: {covered}."] if covered else [])]
+        return [self.verdict(), extent, *as_columns(rows), *([f"Coverage: {covered}."] if covered else [])]
+
+
+def as_columns(rows: list[list[str]]) -> list[str]:
+    width = max(len(row[0]) for row in rows) + 1
+    return [f"{row[0]:<{width}}{''.join(f'{cell:>11}' for cell in row[1:])}" for row in rows]
 
 
 def number(value: float | None) -> str:

@@ -1,6 +1,5 @@
 """What `predict` is asked for, once checked, and what comes of it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.data import wide
-from raypipe.data.columns import label_columns, made_columns
+from raypipe.data.columns import MissingColumn, label_columns, made_columns, stored_roles
 from raypipe.data.filters import Selection
 from raypipe.data.findings import Findings
 from raypipe.data.gather import Buckets
@@ -75,22 +74,19 @@ class Request:
         """The column `by` is read as labels. `as_in_training` stops at data.end."""
         saved = SavedModel.load(run.model)
         job, grid = saved.job, saved.card.grid
-        if job.data.layout == "table":
-            raise InputError(
-                f"A backtest is of series, not of a table. This run's held-out scores are in {run.summary.shown()}."
-            )
         job.model.require_usable(job)
         data = _reading_settings(job, grid, run.model, paths, overrides)
-        if by is not None and by not in (*label_columns(data), *Inputs.of(data).calendar):
-            if by in made_columns(data):
-                raise InputError(f"--by cannot be {by!r}. Choose an id or a category.")
-            role = "static_categoricals" if data.layout == "rows" else "time_varying_unknown_categoricals"
-            data = data.model_copy(update={role: [*getattr(data, role), by]})
-        selection = Selection.for_training(data) if as_in_training else Selection.for_forecasts(data, None)
+        if data.layout == "table":
+            data = data.model_copy(update={"features": saved.features, "weight": job.data.weight})
+            selection = Selection.for_training(data.model_copy(update={"end": None}))
+        else:
+            selection = Selection.for_training(data) if as_in_training else Selection.for_forecasts(data, None)
         try:
-            return cls(run.model, job, grid, _source(saved, data, selection, run.root), None, run.root)
-        except InputError as error:
-            raise InputError(re.sub(rf"({re.escape(repr(by))}, which )data\.\w+", r"\1--by", str(error))) from None
+            source = _source(saved, data if by is None else _with_labels(data, by), selection, run.root)
+        except MissingColumn as error:
+            setting = "--by" if error.column == by else error.setting
+            raise MissingColumn(error.origin, error.column, setting, error.advice) from None
+        return cls(run.model, job, grid, source, None, run.root)
 
     def calibrated(self, quantiles: np.ndarray) -> np.ndarray:
         if self.calibration is None:
@@ -99,6 +95,17 @@ class Request:
 
     def last_observed_step(self, buckets: Buckets) -> int:
         return int(self.grid.steps_from(np.array([buckets.times.last_observed]))[0])
+
+
+def _with_labels(data: DataSettings, column: str) -> DataSettings:
+    if data.layout == "table":
+        role, is_read = "group_ids", column in stored_roles(data)
+    elif column in made_columns(data):
+        raise InputError(f"--by cannot be {column!r}. Choose an id or a category.")
+    else:
+        role = "static_categoricals" if data.layout == "rows" else "time_varying_unknown_categoricals"
+        is_read = column in (*label_columns(data), *Inputs.of(data).calendar)
+    return data if is_read else data.model_copy(update={role: [*getattr(data, role), column]})
 
 
 def _source(saved: SavedModel, data: DataSettings, selection: Selection, out: Location) -> Source:

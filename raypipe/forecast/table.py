@@ -1,5 +1,6 @@
 """Predictions for a table. Each task reads its share of the files, and writes a row for each row."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -15,6 +16,7 @@ from raypipe.data.findings import Findings
 from raypipe.data.gather import RunStage, rows_per_task
 from raypipe.data.id_types import restore_times, restore_type, with_text_ids
 from raypipe.data.parts import Part, shares
+from raypipe.data.source import Source
 from raypipe.data.text import values_type
 from raypipe.errors import InputError
 from raypipe.forecast import output
@@ -29,11 +31,37 @@ _TASKS_AT_ONCE = 4  # a task holds only a batch, and starts by loading the model
 _NONE_SKIPPED = pa.schema({"hash": pa.uint64(), "reason": pa.string(), "supply": pa.string()}).empty_table()
 
 
+def table_shares(source: Source) -> list[list[Part]]:
+    return shares(source.parts, _TASKS_AT_ONCE * rows_per_task(source.data), source.data)
+
+
+def batch_rows(source: Source) -> int:
+    return min(max(rows_per_task(source.data) // 2, 1), _MOST_ROWS_A_BATCH)
+
+
+def row_predictor(saved: SavedModel) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """From features, which it overwrites, and times to [row, target]."""
+    job = saved.job
+    cutter, predict = job.model.cutter(job, saved.encoders.scalers), job.model.predictor(saved)
+
+    def predicted(features: np.ndarray, times: np.ndarray) -> np.ndarray:
+        count = len(features)
+        rows = {
+            "features": features,
+            "target": np.full((count, len(job.data.targets)), np.nan),
+            "weight": np.zeros(count, np.float32),
+            "origin": times,
+            "row": np.arange(count),
+        }
+        return predict(cutter.finish(rows, training=False)).astype(np.float64)
+
+    return predicted
+
+
 def _predict_share(task: tuple[int, list[Part]], request: Request, id_types: pa.Schema, staging: Location) -> Outcome:
     """It stops at ids that do not fit their type."""
     saved, source = SavedModel.load(request.model), request.source
-    model, targets, time = saved.job.model, saved.job.data.targets, saved.job.data.time
-    cutter, predict = model.cutter(saved.job, saved.encoders.scalers), model.predictor(saved)
+    predict, targets, time = row_predictor(saved), saved.job.data.targets, saved.job.data.time
     names = ["prediction"] if len(targets) == 1 else [f"prediction_{target}" for target in targets]
 
     findings, inside = Findings(), []
@@ -42,15 +70,9 @@ def _predict_share(task: tuple[int, list[Part]], request: Request, id_types: pa.
         batch, count = converter.batch, converter.batch.num_rows
         times = converter.times(time, exact=False) if time else pa.nulls(count, pa.int64())
         inside.append(pc.less_equal(times, saved.series["last_trained"][0]).true_count)
-        rows = {
-            "features": converter.matrix(source.data.features),
-            "target": np.full((count, len(targets)), np.nan),
-            "weight": np.zeros(count, np.float32),
-            "origin": times.fill_null(0).to_numpy(),
-            "row": np.arange(count),
-        }
-        findings.note("missing_value", int(np.isnan(rows["features"]).sum()))
-        values = predict(cutter.finish(rows, training=False)).astype(np.float64)
+        features = converter.matrix(source.data.features)
+        findings.note("missing_value", int(np.isnan(features).sum()))
+        values = predict(features, times.fill_null(0).to_numpy())
         ids = {
             each.name: restore_times(batch[time], each) if each.name == time else _id_column(converter, each)
             for each in id_types
@@ -58,8 +80,7 @@ def _predict_share(task: tuple[int, list[Part]], request: Request, id_types: pa.
         return pa.table(ids | {unclaimed(name, set(ids)): column for name, column in zip(names, values.T, strict=True)})
 
     number, share = task
-    size = min(max(rows_per_task(source.data) // 2, 1), _MOST_ROWS_A_BATCH)
-    batches = (rows for _, rows in source.reader.batches(share, size, findings))
+    batches = (rows for _, rows in source.reader.batches(share, batch_rows(source), findings))
     fitting = takewhile(lambda _: with_text_ids(id_types, findings) == id_types, batches)
     rows = 0
     for piece, table in enumerate(in_tables(map(predicted, fitting), _ROWS_A_FILE)):
@@ -76,7 +97,7 @@ def _id_column(converter: Converter, field: pa.Field) -> pa.Array:
 
 def predict_table(request: Request, staging: Location, run_stage: RunStage) -> Outcome:
     source, id_types = request.source, request.source.id_types
-    tasks = list(enumerate(shares(source.parts, _TASKS_AT_ONCE * rows_per_task(source.data), source.data)))
+    tasks = list(enumerate(table_shares(source)))
     while True:
         work = partial(_predict_share, request=request, id_types=id_types, staging=staging)
         outcome = Outcome.of_all(list(run_stage("forecast", work, tasks)))

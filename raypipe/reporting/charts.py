@@ -9,6 +9,7 @@ import numpy as np
 from raypipe.evaluation.result import number
 
 Values = Sequence[float | None] | np.ndarray
+MOST_ROWS, MOST_VARIABLES = 30, 12  # in the page's tables
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 12, 16, 36
 _MOST_POINTS = 400
 

@@ -1,9 +1,12 @@
 """`train.init_from`: starting from an earlier run's weights."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypipe.data.inheritance import parent_model
 from raypipe.data.packing import Arrays
+from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
 from raypipe.job import Job, with_data
 from raypipe.job_data import CATEGORICAL_ROLES, REAL_ROLES
@@ -37,6 +40,16 @@ def shaped_as_its_parent(job: Job) -> Job:
 def keep_parent_model(job: Job, folder: RunFolder) -> None:
     if (source := parent_model(job)) and source != folder.parent_model:
         SavedModel.load(source).save(folder.parent_model)
+
+
+def with_inherited_periods(series: pa.Table, grid: TimeGrid, parent: SavedModel) -> pa.Table:
+    """Each series counts as trained on for as long as it was in either run, so no test period is taken for unseen."""
+    if (grid.unit == "integer") != (parent.card.grid.unit == "integer"):
+        return series
+    earlier = parent.series
+    ends = pa.array(grid.steps_from(parent.card.grid.times(earlier["last_trained"].to_numpy()) + 1) - 1)
+    latest = pc.max_element_wise(series["last_trained"], ends.take(pc.index_in(series["hash"], earlier["hash"])))
+    return series.set_column(series.schema.get_field_index("last_trained"), "last_trained", latest)
 
 
 def inherited_weights(folder: RunFolder, fresh: Arrays) -> Arrays:

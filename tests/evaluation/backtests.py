@@ -1,12 +1,16 @@
-from dataclasses import replace
-
-from raypipe.evaluation.calibrate import calibration_of
-from raypipe.evaluation.evaluate import evaluate
+from raypipe.assess import Backtest, scored
 from raypipe.forecast.request import Request
+from raypipe.forecasting import Forecasting
 from tests.helpers import run_here
 
 
-def evaluate_here(run, folds=None, season=None, by=None, calibrate=False):
-    request = Request.for_backtests(run, None, by=by)
-    request = replace(request, calibration=calibration_of(run, run_here, run_here) if calibrate else None)
-    return evaluate(request, run_here, run_here, folds, season, by)
+class Silent:
+    def say(self, line):
+        pass
+
+
+def evaluate_here(run, **options):
+    asked = Backtest(**options)
+    request = Request.for_backtests(run, asked.data, by=asked.by)
+    asked.check(request.job)
+    return scored(run, asked, request, Forecasting(Silent(), run_here, run_here))

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,13 @@ from raypipe.data.prepare import check_source
 from raypipe.models.saved import SavedModel
 from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.run_folder import RunFolder
-from raypipe.training.warm_start import inherited_weights, keep_parent_model, shaped_as_its_parent
+from raypipe.training.warm_start import (
+    inherited_weights,
+    keep_parent_model,
+    shaped_as_its_parent,
+    with_inherited_periods,
+)
+from tests.evaluation.backtests import evaluate_here
 from tests.helpers import Prepared, job_for, predict_here, sales_frame
 
 OLD = sales_frame((40,) * 4)
@@ -63,3 +70,16 @@ def test_a_run_that_has_begun_no_longer_needs_the_earlier_one(parent, tmp_path):
 def test_another_network_is_refused(parent, tmp_path, sections, message):
     with pytest.raises(InputError, match=message):
         child_job(parent, tmp_path, **sections)
+
+
+def test_what_the_earlier_run_was_trained_on_does_not_pass_for_unseen(parent, tmp_path):
+    """The earlier run trained on 4 of the 6 series to February 6, and this one ends on January 31."""
+    run = Prepared(
+        child_job(parent, tmp_path, sales_frame((40,) * 6), data={"end": "2024-01-31"})
+    ).save_untrained_model()
+    saved = SavedModel.load(run.model)
+    replace(saved, series=with_inherited_periods(saved.series, saved.card.grid, SavedModel.load(parent.model))).save(
+        run.model
+    )
+    assert [fold.series_in_training for fold in evaluate_here(run, folds=3).folds] == [4, 4, 0]
+    assert [fold.origin for fold in evaluate_here(run).folds] == ["2024-02-07"]

@@ -74,7 +74,9 @@ class Settings(ModelSettings):
         return predictor(saved)
 
     def export_names(self) -> list[str]:
-        return ["model.ubj", "feature_importances.csv"]
+        from raypipe.run_folder import IMPORTANCES
+
+        return ["model.ubj", IMPORTANCES]
 
     def exports(self, saved: "SavedModel") -> list[bytes]:
         _require_xgboost()
