@@ -14,6 +14,7 @@ from raypipe.forecasting import Forecasting, forecasting
 from raypipe.job import Job
 from raypipe.models.saved import SavedModel
 from raypipe.run_folder import RunFolder
+from raypipe.storage import portable
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def evaluated(folder: RunFolder, asked: Backtest, address: str | None) -> Evalua
     with forecasting(request, folder, address, "storage") as session:
         session.terminal.say(f"Evaluating on {request.source.describe_rows()}.")
         evaluation = scored(folder, asked, request, session)
+        evaluation.data = asked.data and list(map(portable, asked.data))
         folder.evaluation.write(evaluation.model_dump_json(indent=1).encode())
         for line in evaluation.lines():
             session.terminal.say(line)

@@ -30,7 +30,8 @@ class Forecasting:
 
     def calibration(self, folder: RunFolder) -> Calibration:
         found = calibration_of(folder, self.read_stage, self.forecast_stage)
-        self.terminal.say(f"The intervals are calibrated on {found.outcomes:,} outcomes of the validation period.")
+        for line in found.lines():
+            self.terminal.say(line)
         return found
 
 

@@ -120,7 +120,7 @@ class TrainSettings(Section):
     gradient_clip_val: Annotated[float, Field(ge=0)] | None = 0.1
     """The greatest norm of the gradient; `null` for no limit"""
     average_weights: bool = False
-    """With `validation.keep: best`, validate and keep a running mean of the weights, from step 100 on"""
+    """Validate and keep a running mean of the weights, from step 100 on, unless `validation.keep` is `last`"""
     precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
     """As in Lightning"""
     seed: Whole = 0
@@ -147,6 +147,10 @@ class TrainSettings(Section):
         if self.max_epochs is None and self.max_steps is None:
             self.max_epochs = DEFAULT_EPOCHS
         return self
+
+    @property
+    def is_limited_by_default(self) -> bool:
+        return (self.max_epochs, self.max_steps) == (DEFAULT_EPOCHS, None)
 
     @field_validator("checkpoint_every")
     @classmethod

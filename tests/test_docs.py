@@ -1,12 +1,15 @@
-"""The manual's examples: all are checked, and those on the demo's data are run."""
+"""The manual's examples: all are checked, and those that need no cluster of their own are run."""
 
 import ast
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer.main
 import yaml
@@ -15,10 +18,17 @@ import raypipe
 from raypipe.cli import app
 from raypipe.cluster.connect import connected
 from raypipe.retail_demo import write_demo
+from tests.helpers import sales_frame, write_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_IN_ORDER = ["evaluation.md", "tuning.md", "pytorch-forecasting.md"]
+IN_ORDER = {
+    "own_data": ["README.md", "job-file.md", "your-data.md"],
+    "retail": ["evaluation.md", "tuning.md", "pytorch-forecasting.md"],
+    "python": ["runs.md"],
+    "other_models": ["tables.md", "formats.md", "wide-files.md", "own-module.md"],
+}
+NOT_RUN = ["clusters.md", "databricks.md"]  # tests/faults/test_submitted.py does as the first does on one machine
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -61,21 +71,64 @@ def test_jobs_commands_and_programs_are_valid(page):
             raypipe.Job(**base | settings | {"data": base["data"] | settings.get("data", {})})
 
 
-@pytest.mark.slow
-def test_the_examples_on_the_demos_data_run(tmp_path, monkeypatch):
+def test_each_page_with_commands_or_programs_is_run():
+    having = [page.name for page in PAGES if blocks(page, "sh", "python")]
+    assert sorted(having) == sorted(NOT_RUN + [name for names in IN_ORDER.values() for name in names])
+
+
+def run_examples(group):
+    for page in (next(each for each in PAGES if each.name == name) for name in IN_ORDER[group]):
+        for language, text in blocks(page, "sh", "python", "yaml"):
+            if language == "python":
+                exec(text, {})
+            elif language == "yaml" and page.name == "README.md":
+                Path("job.yaml").write_text(text)
+            elif language == "sh":
+                for script in re.findall(r"^python (.*)", text, re.MULTILINE):
+                    subprocess.run([sys.executable, *script.split()], check=True)
+                for arguments in commands(text):
+                    assert not app(arguments, standalone_mode=False)
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """The example jobs, the demo's data and a cluster."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "jobs", "jobs")
     write_demo(Path("raypipe-demo"))
     with connected(raypipe.Job.load("jobs/retail.yaml")):
-        for name in RUN_IN_ORDER:
-            for language, text in blocks(ROOT / "docs" / name, "sh", "python"):
-                if language == "python":
-                    exec(text, {})
-                for arguments in commands(text) if language == "sh" else ():
-                    assert not app(arguments, standalone_mode=False)
+        yield
+
+
+@pytest.mark.slow
+def test_the_examples_on_a_users_own_data_run(checkout):
+    frame = sales_frame((180,) * 4).rename(columns={"shop": "store", "item": "product"})
+    frame["sales"] = frame.sales.where(frame.date <= frame.date.max() - pd.Timedelta(days=28))
+    write_files(frame[["date", "store", "product", "price", "sales"]], Path("sales"))
+    run_examples("own_data")
+    assert len(pd.read_parquet("forecasts")) == 4 * 28 and Path("runs/job/report.html").exists()
+    assert raypipe.Run("runs/larger").job.model.hidden_size == 64
+
+
+@pytest.mark.slow
+def test_the_examples_of_evaluating_tuning_and_retraining_run(checkout):
+    run_examples("retail")
     assert "beats both baselines" in Path("runs/retail/report.html").read_text()
     assert raypipe.Job.load("runs/search-tuning/best.yaml").name == "search-best"
-    earlier, retrained = (
-        Path(f"runs/{name}/metrics.csv").read_text().splitlines()[1] for name in ("retail", "next-week")
-    )
-    assert float(retrained.split(",")[4]) < 0.8 * float(earlier.split(",")[4])
+    earlier, retrained = (pd.read_csv(f"runs/{name}/metrics.csv").train_loss[0] for name in ("retail", "next-week"))
+    assert retrained < 0.8 * earlier
+
+
+@pytest.mark.slow
+def test_the_example_program_runs(checkout):
+    run_examples("python")
+    assert len(pd.read_parquet("forecasts")) == 120 * 14
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_other_models_run(checkout):
+    run_examples("other_models")
+    assert {raypipe.Run(f"runs/{name}").summary["status"] for name in ("mlp", "zarr", "patch", "own_module")} == {
+        "finished"
+    }
+    assert "beats the training mean" in Path("runs/mlp/report.html").read_text()

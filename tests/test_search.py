@@ -1,8 +1,12 @@
 import pytest
+import yaml
 
 from raypipe import InputError, Job
+from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
-from raypipe.tuning.search import Search
+from raypipe.training.records import Summary
+from raypipe.training.resume import stored_settings
+from raypipe.tuning.search import Search, loss_by
 from tests.helpers import job_settings
 
 SPACE = {"train.learning_rate": {"min": "1e-4", "max": 0.1, "log": True}, "model.lstm_layers": {"min": 1, "max": 3}}
@@ -23,7 +27,7 @@ def test_trials_are_the_job_and_then_draws_from_the_space(tmp_path):
 
 
 def test_a_small_space_is_not_tried_twice(tmp_path):
-    assert len(search_of(tmp_path, {"model.dropout": [0, 0.2]})[1].trials) == 3
+    assert len(search_of(tmp_path, {"model.dropout": [0, 0.1, 0.2]})[1].trials) == 3
 
 
 def test_a_search_resumes_and_grows_but_does_not_change_its_job(tmp_path):
@@ -51,3 +55,28 @@ def test_a_search_resumes_and_grows_but_does_not_change_its_job(tmp_path):
 def test_a_wrong_space_is_refused_before_any_trial(tmp_path, space, message):
     with pytest.raises(InputError, match=message):
         search_of(tmp_path, space)
+
+
+def test_steps_in_the_space_lift_the_default_limit_of_epochs(tmp_path):
+    job, search = search_of(tmp_path, {"train.max_steps": [10_000]})
+    assert [trial.job(job).train.max_epochs for trial in search.trials] == [10, None]
+
+
+def test_another_run_under_a_trials_name_is_refused(tmp_path):
+    job, search = search_of(tmp_path, {"model.dropout": [0.3]})
+    folder = RunFolder.of(trial := search.trials[1].job(job))
+    folder.job.write(yaml.safe_dump(stored_settings(trial)).encode())
+    (folder.checkpoints / "step-0000000001.safetensors").write(b"")
+    assert search_of(tmp_path, {"model.dropout": [0.3]})[1] == search
+    with pytest.raises(InputError, match=r"test-trial-001 was trained with other settings"):
+        search_of(tmp_path, {"model.dropout": [0.4]})
+
+
+@pytest.mark.parametrize(("keep", "losses"), [("best", [3, 1, 1]), ("last", [3, 1, 2])])
+def test_a_trial_is_judged_by_the_weights_that_it_would_keep(tmp_path, keep, losses):
+    job, _ = search_of(tmp_path, validation={"keep": keep})
+    folder = RunFolder.of(job)
+    (folder.root / "metrics.csv").write(b"step,val_loss\n1,\n2,3\n3,\n4,1\n5,\n6,2\n7,\n")
+    assert [loss_by(job, step) for step in (2, 3, 6, 7)] == [*losses, None]
+    Summary(status="finished").write(folder.summary)
+    assert loss_by(job, 100) == losses[-1]

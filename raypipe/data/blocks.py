@@ -42,7 +42,7 @@ def encode_panel(
     def matrix(names: list[str], size: int, dtype: type) -> np.ndarray:
         columns: np.ndarray = np.empty((size, len(names)), dtype)
         for column, name in enumerate(names):
-            if name in panel.labels:
+            if name in inputs.categoricals:
                 columns[:, column] = encoders.codes(name, panel.labels[name])
             else:
                 columns[:, column] = encoders.scaled(name, panel.reals[name])

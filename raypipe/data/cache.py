@@ -124,7 +124,7 @@ class Cache:
 
     @property
     def series_file(self) -> Location:
-        """A row a series, by number: its key, the step `last_trained`, and `center` and `scale` if fitted."""
+        """A row a series, by number: its key, `center` and `scale` if fitted, `last_trained` and `last_observed`."""
         return self.folder / "series.parquet"
 
     def block_file(self, name: str) -> Location:

@@ -22,11 +22,13 @@ class Fitted:
     distances: Counter[int]  # between observed steps
 
 
-def series_table(keys: pa.Table, scales: np.ndarray, last_trained: np.ndarray) -> pa.Table:
+def series_table(keys: pa.Table, scales: np.ndarray, last_trained: np.ndarray, last_observed: np.ndarray) -> pa.Table:
     """`scales` is NaN for a series that has none of its own."""
     for column, name in enumerate(("center", "scale")):
         keys = keys.append_column(name, pa.array(scales[:, column], mask=np.isnan(scales[:, column])))
-    return keys.append_column("last_trained", pa.array(last_trained))
+    return keys.append_column("last_trained", pa.array(last_trained)).append_column(
+        "last_observed", pa.array(last_observed)
+    )
 
 
 def describe_series(

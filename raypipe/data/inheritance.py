@@ -15,6 +15,10 @@ def parent_model(job: Job) -> Location | None:
         return None
     own = RunFolder.of(job)
     if own.checkpoints.children() or own.model.children():
+        if not (own.parent_model / "model.json").exists():
+            raise InputError(
+                f"The run in {own.root.shown()} has begun without train.init_from. Start a new one with name=ANOTHER."
+            )
         return own.parent_model
     parent = RunFolder(Location.of(job.train.init_from).with_keys_of(own.root))
     if not (parent.model / "model.json").exists():

@@ -63,7 +63,8 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
     segments = find_segments(runs, cutoffs, job, blocks.longest_segment(job))
     report = describe_series(series.keys, series.rows, length, runs, cutoffs, segments, repairs, unfilled)
     if not length:
-        return Fitted([], series_table(series.keys, np.full((1, 2), np.nan), np.array([-1])), report, Counter()), None
+        table = series_table(series.keys, np.full((1, 2), np.nan), np.array([-1]), np.array([-1]))
+        return Fitted([], table, report, Counter()), None
 
     scales = scales_of(Moments.joined(levels).merged())
     trained = scales if training_stop >= job.window.min_encoder_length else np.full((1, 2), np.nan)
@@ -75,7 +76,7 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
         (_constant(trained[:, 0], training_rows), _constant(trained[:, 1], training_rows)),
         {name: each.distinct() for name, each in labels.items()},
     )
-    table = series_table(series.keys, trained, np.array([series.first + training_stop - 1]))
+    table = series_table(series.keys, trained, np.array([series.first + training_stop - 1]), np.array([series.last]))
     return Fitted([statics, *summaries], table, report, observed.distances()), Outline(
         series, segments, scales, reals, labels
     )

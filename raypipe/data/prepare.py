@@ -117,7 +117,7 @@ def _fit_piece(cleaned: _Cleaned, job: Job) -> Fitted:
     last_trained = panel.layout.start + cutoffs.training_stop - panel.layout.offsets[:-1] - 1
     return Fitted(
         [summarize(panel, Inputs.of(job.data), training, scales)],
-        series_table(panel.keys, scales, last_trained),
+        series_table(panel.keys, scales, last_trained, panel.layout.start + panel.layout.lengths - 1),
         describe_series(
             panel.keys,
             cleaned.rows,

@@ -1,14 +1,15 @@
 """Forecasts from an origin in the past, beside what happened and what two naive rules would have said."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.data.panel import Panel, lay_out
-from raypipe.data.series import BEFORE_ALL, SeriesRows
+from raypipe.data.series import BEFORE_ALL, SeriesRows, name_series
 from raypipe.data.timegrid import DAY, TimeGrid
+from raypipe.errors import RaypipeError
 from raypipe.forecast.parts import SeriesPart
 from raypipe.forecast.windows import ForecastWindows, Origin
 
@@ -25,6 +26,7 @@ class Backtested:
     history: np.ndarray  # likewise, for the steps that the model may see
     last_value: np.ndarray
     seasonal_naive: np.ndarray
+    has_a_season: np.ndarray  # without one of history, the seasonal naive is the last value
     naive_error: np.ndarray  # of the seasonal naive rule, one step ahead, over all the history; NaN without any
     groups: pa.Array | None  # [series * horizon]: the labels of the column asked for
 
@@ -35,11 +37,22 @@ def usual_season(grid: TimeGrid) -> int:
     return next((each // grid.size for each in periods if each > grid.size and not each % grid.size), 1)
 
 
-def backtests(part: SeriesPart, origin: Origin, season: int = 1, by: str | None = None) -> Iterator[Backtested | int]:
-    """Also the numbers of series that get no forecast."""
+def not_finite(where: str) -> RaypipeError:
+    return RaypipeError(
+        f"The model's forecast {where} is not finite, so it cannot be scored. Check the model for a division by 0, "
+        "or train it with a lower train.learning_rate."
+    )
+
+
+def backtests(
+    part: SeriesPart, origin: Origin, season: int = 1, by: str | None = None, only_unseen: bool = False
+) -> Iterator[Backtested | int]:
+    """Also the numbers of series that get no forecast. `only_unseen` passes over series that the run knew so far."""
     for rows, windows in part.windows(origin):
-        yield len(windows.keys) - len(ready := windows.ready)
-        if not len(ready):
+        is_seen = only_unseen & (windows.origins <= part.saved.ends_of(windows.keys))
+        yield int(((windows.reasons != "") & ~is_seen).sum())
+        windows = replace(windows, reasons=np.where(is_seen, "seen", windows.reasons))
+        if not len(ready := windows.ready):
             continue
         window, truth = part.request.job.window, _truth(rows, windows, part, origin)
         horizon, origins = window.max_prediction_length, windows.origins[ready]
@@ -54,14 +67,23 @@ def backtests(part: SeriesPart, origin: Origin, season: int = 1, by: str | None 
             windows=windows,
             keys=windows.keys.take(ready),
             origins=origins,
-            quantiles=part.quantiles(windows),
+            quantiles=_finite_quantiles(part, windows),
             actual=values[:, -horizon:],
             history=values[:, :-horizon],
             last_value=truth.target[np.minimum(at, stop) - 1].repeat(horizon, axis=1),
             seasonal_naive=truth.target[np.minimum(a_season_ago, stop - 1)],
+            has_a_season=(at - season >= first)[:, 0],
             naive_error=_naive_error(truth, windows.origins, season)[ready],
             groups=None if by is None else _labels_at(truth, by, inside[:, -horizon:].ravel(), part),
         )
+
+
+def _finite_quantiles(part: SeriesPart, windows: ForecastWindows) -> np.ndarray:
+    quantiles = part.quantiles(windows)
+    for series in windows.ready[~np.isfinite(quantiles).all(axis=(1, 2))][:1]:
+        origin = part.request.grid.show(windows.origins[series])
+        raise not_finite(f"for the series {name_series(windows.keys, series)} from {origin}")
+    return quantiles
 
 
 def _truth(rows: SeriesRows, windows: ForecastWindows, part: SeriesPart, origin: Origin) -> Panel:

@@ -1,5 +1,6 @@
 """A run's calibration: made once from its validation period, and kept beside it."""
 
+import math
 from contextlib import suppress
 from functools import partial
 
@@ -9,7 +10,7 @@ from raypipe.data.gather import Buckets, RunStage
 from raypipe.errors import InputError
 from raypipe.evaluation.backtest import Backtested, backtests
 from raypipe.evaluation.periods import Periods
-from raypipe.forecast.calibration import CALIBRATION_VERSION, Calibration, needed_stretches
+from raypipe.forecast.calibration import CALIBRATION_VERSION, MOST_STRETCH, Calibration, needed_stretches
 from raypipe.forecast.parts import SeriesPart, Task, gathered
 from raypipe.forecast.request import Request
 from raypipe.forecast.windows import Origin
@@ -31,16 +32,20 @@ def _counts(task: Task, request: Request, buckets: Buckets, origins: list[Origin
     return sum(needed_stretches(each.quantiles, each.actual, levels) for each in results)
 
 
+def _is_capped(kept: Calibration) -> bool:
+    """A file without `out_of_reach` counted such outcomes in, and is of no use if they decided a stretch."""
+    return "out_of_reach" not in kept.model_fields_set and math.isclose(max(kept.stretches), MOST_STRETCH)
+
+
 def calibration_of(folder: RunFolder, read_stage: RunStage, forecast_stage: RunStage) -> Calibration:
     saved = SavedModel.load(folder.model)
     with suppress(FileNotFoundError, ValueError):
         kept = Calibration.model_validate_json(folder.calibration.read())
-        if (kept.format_version, kept.model) == (CALIBRATION_VERSION, saved.identity):
+        if (kept.format_version, kept.model) == (CALIBRATION_VERSION, saved.identity) and not _is_capped(kept):
             return kept
     request, periods = Request.for_backtests(folder, None, as_in_training=True), Periods.of(saved)
     with gathered(request, read_stage) as (buckets, tasks):
-        last = request.last_observed_step(buckets)
-        origins = periods.calibration_origins(last if periods.last_validated is None else periods.last_validated)
+        origins = periods.calibration_origins(request.last_observed_step(buckets))
         counts = sum(
             forecast_stage("calibrate", partial(_counts, request=request, buckets=buckets, origins=origins), tasks)
         )

@@ -30,6 +30,7 @@ class _Plan:
     origins: list[Origin]
     season: int
     by: str | None
+    only_unseen: bool
 
 
 @dataclass
@@ -53,18 +54,18 @@ class _Tally:
 def _tally_part(task: Task, plan: _Plan, buckets: Buckets) -> _Tally:
     part, tally = SeriesPart(task, plan.request, buckets), _Tally()
     for fold, origin in enumerate(plan.origins):
-        for result in backtests(part, origin, plan.season, plan.by):
+        for result in backtests(part, origin, plan.season, plan.by, plan.only_unseen):
             if isinstance(result, int):
                 tally.series[fold, "skipped_series"] += result
                 continue
             result = replace(result, quantiles=plan.request.calibrated(result.quantiles))
-            tally.include(_scored(result, fold, plan))
+            tally.include(_scored(result, fold, plan, part.saved))
             if fold == len(plan.origins) - 1:
                 tally.include(_illustrated(result, part))
     return tally
 
 
-def _scored(result: Backtested, fold: int, plan: _Plan) -> _Tally:
+def _scored(result: Backtested, fold: int, plan: _Plan, saved: SavedModel) -> _Tally:
     (count, horizon), periods = result.actual.shape, plan.periods
     keys = {"fold": np.full(count * horizon, fold), "horizon": np.tile(np.arange(1, horizon + 1), count)}
     if result.groups is not None:
@@ -72,10 +73,14 @@ def _scored(result: Backtested, fold: int, plan: _Plan) -> _Tally:
     points = terms(result, plan.request.job.model.forecast_quantiles() or [0.5])
     last_trained = result.windows.last_trained[result.windows.ready]
     is_selected = periods.chose_the_weights or plan.request.calibration is not None
+    in_validation = periods.in_validation(result.origins, saved.ends_of(result.keys))
+    is_flat = np.fmin.reduce(result.history, axis=1) == np.fmax.reduce(result.history, axis=1)
     series = {
         (fold, "series"): count,
         (fold, "series_in_training"): int((result.origins <= last_trained).sum()),
-        (fold, "series_in_selection"): is_selected * int(periods.in_validation(result.origins, last_trained).sum()),
+        (fold, "series_in_selection"): is_selected * int(in_validation.sum()),
+        (fold, "series_without_a_season"): int((~result.has_a_season).sum()),
+        (fold, "series_without_a_scale"): (saved.job.data.normalize == "window") * int(is_flat.sum()),
     }
     return _Tally({name: points.groupby(each).sum() for name, each in keys.items()}, Counter(series))
 
@@ -102,8 +107,8 @@ def _illustrated(result: Backtested, part: SeriesPart) -> _Tally:
             quantiles=result.quantiles[series].T.tolist(),
         )
 
-    weights = saved.job.model.explain(saved, windows.cut(windows.ready[:_WINDOWS_EXPLAINED]))
-    share = len(windows.ready) / min(len(windows.ready), _WINDOWS_EXPLAINED)
+    explained = windows.ready[: max(min(_WINDOWS_EXPLAINED, part.batch_size // 2), 1)]  # which holds all attention
+    weights, share = saved.job.model.explain(saved, windows.cut(explained)), len(windows.ready) / len(explained)
     return _Tally(
         worst=list(map(example, scored[np.argsort(-errors[scored], kind="stable")[:_EXAMPLES]])),
         sampled={result.keys["hash"][each].as_py(): example(each) for each in scored[:_SAMPLED]},
@@ -123,9 +128,10 @@ def evaluate(
 ) -> Evaluation:
     saved, tally = SavedModel.load(request.model), _Tally()
     with gathered(request, read_stage) as (buckets, tasks):
-        periods = Periods.of(saved)
-        origins = periods.folds(request.last_observed_step(buckets), folds)
-        plan = _Plan(request, periods, origins, season or usual_season(request.grid), by)
+        periods, last = Periods.of(saved), request.last_observed_step(buckets)
+        origins = periods.folds(last, folds)
+        only_unseen = folds is None and periods.is_by_series and periods.unseen_folds(last) > 0
+        plan = _Plan(request, periods, origins, season or usual_season(request.grid), by, only_unseen)
         for part in forecast_stage("backtest", partial(_tally_part, plan=plan, buckets=buckets), tasks):
             tally.include(part)
     if not (by_fold := _scores_by(tally, "fold")):
@@ -144,6 +150,7 @@ def evaluate(
         season=plan.season,
         quantiles=saved.job.model.forecast_quantiles() or [0.5],
         calibrated=request.calibration is not None,
+        can_calibrate=saved.job.validation.length != 0,
         overall=scores(tally.sums["fold"].sum().to_dict()),
         folds=[fold(*each) for each in enumerate(origins)],
         by_horizon=_scores_by(tally, "horizon"),

@@ -16,6 +16,8 @@ class Fold(BaseModel):
     skipped_series: int
     series_in_training: int
     series_in_selection: int
+    series_without_a_season: int = 0
+    series_without_a_scale: int = 0
     scores: Scores | None
 
 
@@ -33,9 +35,11 @@ class Example(BaseModel):
 class Evaluation(BaseModel):
     format_version: int = EVALUATION_VERSION
     model: str  # names the weights that it is of
+    data: list[str] | None = None  # unless it is the run's own
     season: int
     quantiles: list[float]
     calibrated: bool
+    can_calibrate: bool = True
     overall: Scores
     folds: list[Fold]
     by_horizon: dict[int, Scores]
@@ -64,7 +68,7 @@ class Evaluation(BaseModel):
         lines = []
         for name, (low, high) in intervals(self.quantiles).items():
             if abs((covered := self.overall.coverage[name]) - (high - low)) > _COVERAGE_WITHIN:
-                advice = "" if self.calibrated else " Try --calibrate."
+                advice = " Try --calibrate." * (self.can_calibrate and not self.calibrated)
                 lines.append(f"The {high - low:.0%} interval {name} covers {covered:.0%} of the outcomes.{advice}")
         periods = {
             "series_in_training": "the training period, so the model has seen what it forecasts",
@@ -74,11 +78,21 @@ class Evaluation(BaseModel):
             if numbers := [str(number) for number, fold in enumerate(self.folds, 1) if getattr(fold, key)]:
                 which = f"Folds {', '.join(numbers)} overlap" if len(numbers) > 1 else f"Fold {numbers[0]} overlaps"
                 lines.append(f"{which} {period}. For a fair test, train with an earlier data.end.")
+        made = sum(fold.series for fold in self.folds)
         if skipped := sum(fold.skipped_series for fold in self.folds):
-            asked = skipped + sum(fold.series for fold in self.folds)
-            lines.append(f"{skipped:,} of {asked:,} forecasts could not be made, and are not scored.")
+            lines.append(f"{skipped:,} of {skipped + made:,} forecasts could not be made, and are not scored.")
+        if flat := sum(fold.series_without_a_scale for fold in self.folds):
+            lines.append(
+                f"{flat:,} of {made:,} forecasts have a constant history, which data.normalize: window can only "
+                "repeat. If such series come back to life, train with data.normalize: series."
+            )
         if self.season == 1:
-            lines.append("No season is known, so the seasonal naive is the last value. Give one with --season.")
+            lines.append("With a season of 1, the seasonal naive is the last value. Give another with --season.")
+        elif short := sum(fold.series_without_a_season for fold in self.folds):
+            lines.append(
+                f"{short:,} of {made:,} forecasts have less history than the season of {self.season:,} steps, so "
+                "their seasonal naive is the last value. Give a shorter one with --season."
+            )
         return lines
 
     def lines(self) -> list[str]:

@@ -14,6 +14,7 @@ from raypipe.data.holdout import Holdout
 from raypipe.data.parts import Part
 from raypipe.data.rows import as_matrix, canonical_rows
 from raypipe.errors import InputError
+from raypipe.evaluation.backtest import not_finite
 from raypipe.evaluation.metrics import require_few_values
 from raypipe.evaluation.periods import Periods
 from raypipe.evaluation.table_result import TABLE_NAMES, Period, TableErrors, TableEvaluation, TargetScores
@@ -64,7 +65,10 @@ def _sums_of_share(share: list[Part], request: Request, by: str | None, are_othe
             rows = canonical_rows(converter, as_trained)
             labels = converter.text(by).cast(pa.large_string()).fill_null("") if by else pa.repeat("", len(rows))
             if len(rows := rows.append_column("value", labels).filter(~np.isnan(rows["target"].to_numpy()))):
-                terms = _terms(rows, predict(as_matrix(rows["features"]).copy(), rows["time"].to_numpy()), means)
+                predictions = predict(as_matrix(rows["features"]).copy(), rows["time"].to_numpy())
+                if not np.isfinite(predictions).all():
+                    raise not_finite(f"for a row of {converter.origin}")
+                terms = _terms(rows, predictions, means)
                 keys = [_period_numbers(rows, saved, are_other_files), rows["value"].to_numpy()]
                 yield terms.groupby(keys).sum().rename_axis(["period", "value"])
 

@@ -36,6 +36,7 @@ class TableEvaluation(BaseModel):
     format_version: int = EVALUATION_VERSION
     layout: Literal["table"] = "table"
     model: str  # names the weights that it is of
+    data: list[str] | None = None  # unless it is the run's own
     period: Period
     rows: int
     chose_the_weights: bool  # whether the validation period did

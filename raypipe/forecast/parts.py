@@ -58,7 +58,10 @@ class SeriesPart:
         """A piece at a time, with the rows that the windows came from."""
         request, table, long, scales = self.request, self._rows, self.task[1], None
         if long:
-            step, window = int(origin.of_series(np.array([long.last]))[0]), request.job.window
+            last = min(long.last, int(self.saved.ends_of(table)[0])) if origin.as_trained else long.last
+            if last < long.first <= long.last:  # it is new since training
+                return
+            step, window = int(origin.of_series(np.array([last]))[0]), request.job.window
             is_scaled = table["hash"].to_numpy()[0] in self.saved.series.drop_null()["hash"].to_numpy()
             scales = None if is_scaled else long.scales_before(step)
             table = long.rows_around(step, window.max_encoder_length, window.max_prediction_length)
@@ -67,9 +70,13 @@ class SeriesPart:
             rows = group_rows(piece, request.data, request.grid)
             yield rows, forecast_windows(rows, self.saved, request.source, origin, scales)
 
+    @property
+    def batch_size(self) -> int:
+        window = self.request.job.window
+        return max(1, _STEPS_A_BATCH // (window.max_encoder_length + window.max_prediction_length))
+
     def quantiles(self, windows: ForecastWindows) -> np.ndarray:
         """[ready series, horizon, quantile], sorted so that they never cross."""
-        window, ready = self.request.job.window, windows.ready
-        size = max(1, _STEPS_A_BATCH // (window.max_encoder_length + window.max_prediction_length))
+        ready, size = windows.ready, self.batch_size
         batches = (windows.cut(ready[start : start + size]) for start in range(0, len(ready), size))
         return np.sort(np.concatenate(list(map(self._predict, batches))), axis=-1)

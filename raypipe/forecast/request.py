@@ -82,7 +82,7 @@ class Request:
         else:
             selection = Selection.for_training(data) if as_in_training else Selection.for_forecasts(data, None)
         try:
-            source = _source(saved, data if by is None else _with_labels(data, by), selection, run.root)
+            source = _source(saved, data if by is None else _with_labels(data, by, saved), selection, run.root)
         except MissingColumn as error:
             setting = "--by" if error.column == by else error.setting
             raise MissingColumn(error.origin, error.column, setting, error.advice) from None
@@ -97,11 +97,13 @@ class Request:
         return int(self.grid.steps_from(np.array([buckets.times.last_observed]))[0])
 
 
-def _with_labels(data: DataSettings, column: str) -> DataSettings:
+def _with_labels(data: DataSettings, column: str, saved: SavedModel) -> DataSettings:
     if data.layout == "table":
         role, is_read = "group_ids", column in stored_roles(data)
-    elif column in made_columns(data):
+    elif column in made_columns(data) and column != SERIES_ID:
         raise InputError(f"--by cannot be {column!r}. Choose an id or a category.")
+    elif data.layout == "wide" and column in saved.series[f"label:{SERIES_ID}"].to_pylist():
+        raise InputError(f"{column!r} is one of the series. To score each, use --by {SERIES_ID}.")
     else:
         role = "static_categoricals" if data.layout == "rows" else "time_varying_unknown_categoricals"
         is_read = column in (*label_columns(data), *Inputs.of(data).calendar)

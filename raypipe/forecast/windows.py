@@ -32,6 +32,7 @@ class Origin:
 
     step: int | None = None
     back: int = 0
+    as_trained: bool = False  # without the targets that a series has gained since training
 
     def of_series(self, last_observed: np.ndarray) -> np.ndarray:
         return last_observed + 1 - self.back if self.step is None else np.full(len(last_observed), self.step)
@@ -66,6 +67,8 @@ def forecast_windows(
     """`own_scales` are for rows that are not their series' whole history."""
     job, grid, data = saved.job, saved.card.grid, source.data
     horizon = job.window.max_prediction_length
+    if origin.as_trained:
+        rows = rows.without_targets_from(saved.ends_of(rows.keys) + 1)
     origins = origin.of_series(rows.last_step(rows.observed))
     rows = rows.without_targets_from(origins)
     supplied = {column: _supplied(rows, column, source) for column in data.known_columns}

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import safetensors.numpy
 from pydantic import BaseModel
@@ -14,6 +16,7 @@ from pydantic import BaseModel
 from raypipe.data.cache import read_parquet, write_parquet
 from raypipe.data.encoders import Encoders
 from raypipe.data.packing import Arrays
+from raypipe.data.series import BEFORE_ALL
 from raypipe.data.spellings import Habits
 from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError, require_format
@@ -35,6 +38,7 @@ class ModelCard(BaseModel):
     weights_step: int
     habits: Habits = Habits()
     last_observed_step: int | None = None  # of its data, validation included
+    is_trial: bool = False  # of a search, whose validation period chose its settings
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,14 @@ class SavedModel:
     def features(self) -> list[str]:
         """Of a table, in the order of the model's inputs."""
         return list(self.encoders.scalers)[: -len(self.job.data.targets)]
+
+    def ends_of(self, keys: pa.Table) -> np.ndarray:
+        """The last step that each series had in training or validation; BEFORE_ALL for one that was not there."""
+        if "last_observed" in self.series.column_names:
+            ends = self.series["last_observed"]
+        else:  # in earlier caches and models; it is too early after a gap at the cutoff
+            ends = pc.add(self.series["last_trained"], self.job.validation.length or 0)
+        return np.asarray(ends.take(pc.index_in(keys["hash"], self.series["hash"])).fill_null(BEFORE_ALL).to_numpy())
 
     def network(self) -> "Model":
         from raypipe.models.tensors import as_tensors

@@ -39,7 +39,7 @@ class CheckpointState(BaseModel):
 class Checkpoint:
     state: CheckpointState
     weights: Arrays
-    best_weights: Arrays  # empty before the first validation
+    best_weights: Arrays  # empty before the first validation; without any, the last mean
     optimizer: Arrays  # by "<parameter number>/<name>"
     mean_weights: Arrays = field(default_factory=dict)
 

@@ -32,7 +32,7 @@ from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_che
 from raypipe.training.progress import Progress
 from raypipe.training.records import Records, Status, Summary
 from raypipe.training.resume import describe_data, require_same_data, require_same_settings, stored_settings
-from raypipe.training.warm_start import keep_parent_model, with_inherited_periods
+from raypipe.training.warm_start import keep_parent_model, require_same_parent, with_inherited_periods
 from raypipe.windows.agenda import Agenda
 
 if TYPE_CHECKING:
@@ -107,6 +107,7 @@ class _Training:
         card = read_card(folder.model) if has_model(folder.model) else None
         if earlier := (checkpoint.state if checkpoint else card):
             require_same_settings(earlier.job, job, folder.root)
+            require_same_parent(earlier.job, job, folder)
         manifest = prepared(self.context, self.source)
         if earlier:
             require_same_data(earlier.data_fingerprint, earlier.data_description, manifest, folder.root)
@@ -251,15 +252,16 @@ class _Training:
             raise RaypipeError("The last checkpoint has gone missing. Run the same command to make it again.")
         progress = checkpoint.state.progress
         publish_audit(self.folder, progress.step)
-        keep_best = self.job.validation.keep == "best" and progress.best_step > 0
+        keep_best = self.job.validation.keep == "best"
         card = ModelCard(
             job=stored_settings(self.job),
             grid=manifest.grid,
             data_fingerprint=manifest.fingerprint,
             data_description=describe_data(manifest),
-            weights_step=progress.best_step if keep_best else progress.step,
+            weights_step=(keep_best and progress.best_step) or progress.step,
             habits=self.source.habits,
             last_observed_step=manifest.last_observed_step,
+            is_trial=self.stint.blocks is not None,
         )
         weights = (keep_best and checkpoint.best_weights) or checkpoint.weights
         saved = SavedModel(card, self.cache.encoders(), self._series(manifest), weights)

@@ -20,7 +20,7 @@ _FREE = (
     "storage",
     "scale.",
     "tune.",
-    "train.init_from",  # the fingerprint tells whether it is another run
+    "train.init_from",  # the run has its own copy of that model
     "data.path",
     *(f"data.{key}" for key in READING_KEYS),  # the fingerprint tells whether they change the rows
     "train.max_epochs",

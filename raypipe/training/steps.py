@@ -35,9 +35,7 @@ class Steps(lightning.Callback):
         self.job, self.agenda, self.start = module.job, feed.agenda, start
         self.progress = start.state.progress.model_copy()
         self.best_weights = start.best_weights
-        self._averages = (
-            self.job.train.average_weights and self.job.validation.keep == "best" and self.job.validation.length != 0
-        )
+        self._averages = self.job.train.average_weights and self.job.validation.keep == "best"
         self._batch: Arrays = {}
         self._rate_factors: list[float] = []
         self._saved_at = time.monotonic()
@@ -141,6 +139,8 @@ class Steps(lightning.Callback):
         trainer, weights = self.module.trainer, as_arrays(self.module.network.state_dict())
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise diverged("Some weights are not finite")
+        if self.job.validation.length == 0:
+            self.best_weights = self._mean_weights() if self._averages and self.finished else {}
         by_parameter, flat = trainer.optimizers[0].state_dict()["state"], self.module.flat
         optimizer = {
             f"{number}/{name}": torch.as_tensor(value)
@@ -154,6 +154,10 @@ class Steps(lightning.Callback):
         save_checkpoint(checkpoint, self.folder.checkpoints)
         publish_audit(self.folder, self.progress.step)
         self._saved_at = time.monotonic()
+
+    def _mean_weights(self) -> Arrays:
+        with self._average.in_place():
+            return as_arrays(self.module.network.state_dict())
 
     def _restore_optimizer(self, trainer: lightning.Trainer) -> None:
         state: dict[int, dict[str, torch.Tensor]] = {}

@@ -1,5 +1,7 @@
 """`train.init_from`: starting from an earlier run's weights."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,8 +12,9 @@ from raypipe.data.timegrid import TimeGrid
 from raypipe.errors import InputError
 from raypipe.job import Job, with_data
 from raypipe.job_data import CATEGORICAL_ROLES, REAL_ROLES
-from raypipe.models.saved import SavedModel
+from raypipe.models.saved import SavedModel, has_model
 from raypipe.run_folder import RunFolder
+from raypipe.storage import Location, portable
 
 _SHAPING_DATA_KEYS = (*CATEGORICAL_ROLES, *REAL_ROLES, "calendar", "normalize", "transformation")
 
@@ -40,6 +43,19 @@ def shaped_as_its_parent(job: Job) -> Job:
 def keep_parent_model(job: Job, folder: RunFolder) -> None:
     if (source := parent_model(job)) and source != folder.parent_model:
         SavedModel.load(source).save(folder.parent_model)
+
+
+def require_same_parent(stored: dict[str, Any], job: Job, folder: RunFolder) -> None:
+    """The earlier run may have moved, gone or trained on, but a job cannot turn to another."""
+    was, now = stored["train"].get("init_from"), job.train.init_from
+    if now is None or was == portable(now):
+        return
+    named = RunFolder(Location.of(now).with_keys_of(folder.root)).model
+    if has_model(named) and len({SavedModel.load(each, (0, 0)).identity for each in (named, folder.parent_model)}) > 1:
+        raise InputError(
+            f"The run in {folder.root.shown()} began from {was}, not from {named.parent.shown()}. Go back to that "
+            "train.init_from to resume it, or start a new run with name=ANOTHER."
+        )
 
 
 def with_inherited_periods(series: pa.Table, grid: TimeGrid, parent: SavedModel) -> pa.Table:

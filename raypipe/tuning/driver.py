@@ -17,7 +17,7 @@ from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 from raypipe.training.driver import sole_trainer
 from raypipe.training.resume import stored_settings
-from raypipe.tuning.search import RUNGS, Search, Trial
+from raypipe.tuning.search import Search, Trial, steps_to_first_rung
 from raypipe.windows.agenda import Agenda
 
 _RAY_TUNE_SETTINGS = {
@@ -42,7 +42,7 @@ def tune(job: Job, address: str | None) -> Job:
             _run(search, record, source, manifest, context)
         if (best := search.best) is None:
             raise RaypipeError("\n".join(["No trial came to a validation loss.", *map(Trial.line, search.trials)]))
-        found = best.job(job).model_copy(update={"name": f"{job.name}-best"})
+        found = _validated_at_rungs(best.job(job), manifest).model_copy(update={"name": f"{job.name}-best"})
         (file := folder / "best.yaml").write(
             yaml.safe_dump(stored_settings(found), sort_keys=False, allow_unicode=True).encode()
         )
@@ -52,6 +52,12 @@ def tune(job: Job, address: str | None) -> Job:
         )
         context.terminal.say(f"Next: {shlex.join(['raypipe', 'report', run])}")
     return found
+
+
+def _validated_at_rungs(job: Job, manifest: Manifest) -> Job:
+    last_step = Agenda.of(job, manifest).last_step
+    job.validation.every = min(job.validation.every or last_step, steps_to_first_rung(last_step))
+    return job
 
 
 def _absolute(path: str) -> str:
@@ -71,14 +77,12 @@ def _run(search: Search, record: Location, source: Source, manifest: Manifest, c
     at_once = max(room // fewest, 1) if job.tune.concurrent == "auto" else job.tune.concurrent
     planned = []
     for trial in search.trials:
-        own = trial.job(job)
-        last_step = Agenda.of(own, manifest).last_step
-        own.validation.every = min(own.validation.every or last_step, max(last_step // RUNGS[-1], 1))
+        own = _validated_at_rungs(trial.job(job), manifest)
         own.scale.workers, own.scale.cpus_per_worker = workers, sizing.cpus
         own.storage, own.data.path = _absolute(own.storage), list(map(_absolute, own.data.paths))
         own.data.static_path = list(map(_absolute, own.data.static_path))
         own.train.init_from = own.train.init_from and _absolute(own.train.init_from)
-        planned.append((trial, own, last_step))
+        planned.append((trial, own, Agenda.of(own, manifest).last_step))
 
     def on_change(trial: Trial) -> None:
         search.write(record)
@@ -86,6 +90,8 @@ def _run(search: Search, record: Location, source: Source, manifest: Manifest, c
             say(trial.line())
 
     left = sum(not each.is_over for each in search.trials)
+    if len(search.trials) < job.tune.trials:
+        say(f"tune.space has too few settings for {job.tune.trials} trials.")
     say(f"Running {left} of {len(search.trials)} trials, {at_once} at a time.")
     held = cluster.room_for_blocks().total if job.model.framework == "torch" else 0
     blocks = hold_blocks(Cache.of(job, source), manifest, held, cluster.is_private)

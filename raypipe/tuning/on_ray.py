@@ -16,7 +16,7 @@ from raypipe.job import Job
 from raypipe.run_folder import RunFolder
 from raypipe.training.driver import Stint, trained
 from raypipe.training.records import Summary
-from raypipe.tuning.search import RUNGS, Trial, loss_by
+from raypipe.tuning.search import RUNGS, Trial, is_finished, loss_by, steps_to_first_rung
 from raypipe.windows.hold import HeldBlocks
 
 Planned = tuple[Trial, Job, int]  # with its last step
@@ -37,17 +37,33 @@ def _train(job: Job, stint: Stint, home: Path) -> str | None:
 
 
 def _run_trial(config: dict[str, int], planned: list[Planned], blocks: HeldBlocks, home: Path) -> None:
-    """One that is over only repeats its losses, against which the others are judged."""
+    """After a resume, a trial first repeats its losses so far, against which the others are judged."""
     trial, job, last_step = planned[config["number"]]
-    folder = RunFolder.of(job)
+    quarter = steps_to_first_rung(last_step)
     for number, rung in enumerate(RUNGS[: len(trial.losses)] if trial.is_over else RUNGS):
-        step, is_last = last_step * rung // RUNGS[-1], rung == RUNGS[-1]
-        is_due = not trial.is_over and (is_last or loss_by(folder, step) is None)
-        if is_due and (error := ray.get(_train.remote(job, Stint(blocks, None if is_last else step), home))):
+        step = last_step if (is_last := rung == RUNGS[-1]) else rung * quarter
+        if trial.is_over:
+            tune.report({"rung": rung, "loss": trial.losses[number], "has_passed": True})
+            continue
+        has_passed = Summary.read(RunFolder.of(job).summary).steps >= step + quarter
+        is_due = is_last or loss_by(job, step) is None
+        error = ray.get(_train.remote(job, Stint(blocks, None if is_last else step), home)) if is_due else None
+        loss = loss_by(job, step)
+        if not error and not is_finished(job) and (is_last or loss is None):
+            raise RuntimeError("It was interrupted.")  # so Ray Tune tries it again
+        if error or loss is None:
+            error = error or "It has no validation loss. Give some held-out targets a weight above 0."
             tune.report({"rung": RUNGS[-1] + 1, "loss": float("inf"), "error": error})
             return
-        loss = trial.losses[number] if trial.is_over else loss_by(folder, step)
-        tune.report({"rung": rung, "loss": Summary.read(folder.summary).best_val_loss if loss is None else loss})
+        tune.report({"rung": rung, "loss": loss, "has_passed": has_passed})
+
+
+class _Scheduler(ASHAScheduler):
+    """It ends no trial at a rung that the trial had left behind before a resume."""
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        return self.CONTINUE if result.get("has_passed") else decision
 
 
 class _Watcher(tune.Callback):
@@ -66,7 +82,8 @@ class _Watcher(tune.Callback):
             if "error" in result:
                 own.error = result["error"]
             else:
-                own.losses[RUNGS.index(result["rung"]) :] = [result["loss"]]
+                number = RUNGS.index(result["rung"])
+                own.losses[number : number + 1] = [result["loss"]]
             self.on_change(own)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
@@ -83,7 +100,7 @@ def run_trials(planned: list[Planned], blocks: HeldBlocks, at_once: int, on_chan
     """It fills in the trials as their results come."""
     copies = [(trial.model_copy(deep=True), job, last_step) for trial, job, last_step in planned]
     trainable = tune.with_parameters(_run_trial, planned=copies, blocks=blocks, home=Path.cwd())
-    scheduler = ASHAScheduler("rung", "loss", "min", RUNGS[-1], grace_period=RUNGS[0], reduction_factor=2)
+    scheduler = _Scheduler("rung", "loss", "min", RUNGS[-1], grace_period=RUNGS[0], reduction_factor=2)
     with tempfile.TemporaryDirectory() as folder:
         tune.Tuner(
             tune.with_resources(trainable, {"CPU": 0, "memory": 1}),  # its workers reserve their own

@@ -11,25 +11,31 @@ from pydantic import BaseModel
 from raypipe.data.hashing import derive_seed
 from raypipe.errors import InputError, require_format
 from raypipe.job import Job
+from raypipe.job_file import parse_yaml
 from raypipe.job_tune import Range
 from raypipe.run_folder import METRICS, RunFolder
 from raypipe.storage import Location
+from raypipe.training.records import Summary
 from raypipe.training.resume import require_same_settings, stored_settings
+from raypipe.training.warm_start import shaped_as_its_parent
 
 SEARCH_VERSION = 1
 RUNGS = (1, 2, 4)  # in quarters of a trial's steps; the worse half ends at each but the last
+_LENGTHS = ("train.max_steps", "train.max_epochs")  # which a run may change, but which set a trial's rungs
 _DRAWS = 20  # for settings that have not been tried
 
 
 class Trial(BaseModel):
     number: int
     settings: dict[str, Any]
-    losses: list[float] = []  # the best by each rung
+    losses: list[float] = []  # at each rung
     is_over: bool = False
     error: str | None = None
 
     def job(self, base: Job) -> Job:
         settings = base.model_dump(exclude={"model", "tune"}) | {"model": base.model.as_given()}
+        if "train.max_steps" in self.settings and base.train.is_limited_by_default:
+            settings["train"]["max_epochs"] = None
         for key, value in self.settings.items():
             section, _, name = key.partition(".")
             settings[section][name] = value
@@ -61,25 +67,28 @@ class Search(BaseModel):
             raise InputError("The job has nothing to tune. Add tune.space, such as {model.hidden_size: [16, 32, 64]}.")
         if job.validation.length == 0:
             raise InputError("Trials are compared by their validation loss. Raise validation.length.")
+        if "model.objective" in job.tune.space and "eval_metric" not in job.model.as_given():
+            raise InputError("Each model.objective has a loss of its own. Set model.eval_metric, to compare them by.")
         search = cls(job=stored_settings(job), trials=[Trial(number=0, settings={})])
         if file.exists():
             require_format(file.shown(), (content := json.loads(file.read()))["format_version"], SEARCH_VERSION)
             search = cls.model_validate(content)
-            require_same_settings(search.job, job, file.parent, also=("train.max_steps", "train.max_epochs"))
+            require_same_settings(search.job, job, file.parent, also=_LENGTHS)
         for number in range(len(search.trials), job.tune.trials):
             drawn = (_drawn(job, number, attempt) for attempt in range(_DRAWS))
-            if (
-                new := next((each for each in drawn if all(each != old.settings for old in search.trials)), None)
-            ) is None:
+            tried = [_own_values(job), *(each.settings for each in search.trials)]
+            if (new := next((each for each in drawn if each not in tried), None)) is None:
                 break
             search.trials.append(Trial(number=number, settings=new))
         for trial in search.trials:
             if trial.error:  # whose cause may have passed
                 trial.error, trial.is_over = None, False
             try:
-                trial.job(job)
+                own = shaped_as_its_parent(trial.job(job))
             except InputError as error:
                 raise InputError(f"tune.space gives {trial.settings}. {error}") from None
+            if not trial.losses:
+                _require_no_other_run(own)
         return search
 
     def write(self, file: Location) -> None:
@@ -90,6 +99,18 @@ class Search(BaseModel):
         """Of those that came furthest."""
         scored = [each for each in self.trials if each.losses and not each.error]
         return min(scored, key=lambda each: (-len(each.losses), each.losses[-1]), default=None)
+
+
+def _require_no_other_run(trial: Job) -> None:
+    """Its losses would pass for the trial's."""
+    if (folder := RunFolder.of(trial)).checkpoints.children():
+        stored = parse_yaml(folder.job.read(), folder.job.shown())
+        require_same_settings(stored, trial, folder.root, also=_LENGTHS)
+
+
+def _own_values(job: Job) -> dict[str, Any]:
+    settings = job.model_dump(mode="json")
+    return {key: settings[key.partition(".")[0]].get(key.partition(".")[2]) for key in job.tune.space}
 
 
 def _drawn(job: Job, number: int, attempt: int) -> dict[str, Any]:
@@ -105,10 +126,21 @@ def _drawn(job: Job, number: int, attempt: int) -> dict[str, Any]:
     return {key: value(key, choices) for key, choices in job.tune.space.items()}
 
 
-def loss_by(folder: RunFolder, step: int) -> float | None:
-    """The best up to the first validation at or after this step, if there has been one."""
-    if not (file := folder.root / METRICS).exists():
+def steps_to_first_rung(last_step: int) -> int:
+    return max(last_step // RUNGS[-1], 1)
+
+
+def is_finished(job: Job) -> bool:
+    return Summary.read(RunFolder.of(job).summary).status == "finished"
+
+
+def loss_by(job: Job, step: int) -> float | None:
+    """Of the weights that the job would keep at the first validation from this step on, or at its earlier end."""
+    if not (file := RunFolder.of(job).root / METRICS).exists():
         return None
-    validated = pd.read_csv(pa.BufferReader(file.read()), usecols=["step", "val_loss"]).dropna()
-    reached = validated["step"][validated["step"] >= step]
-    return float(validated["val_loss"][validated["step"] <= reached.min()].min()) if len(reached) else None
+    losses = pd.read_csv(pa.BufferReader(file.read()), usecols=["step", "val_loss"], index_col="step")["val_loss"]
+    reached = (losses := losses.dropna()).loc[step:]
+    if losses.empty or (reached.empty and not is_finished(job)):
+        return None
+    losses = losses if reached.empty else losses.loc[: reached.index[0]]
+    return float(losses.min() if job.validation.keep == "best" else losses.iloc[-1])

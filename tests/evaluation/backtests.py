@@ -1,3 +1,6 @@
+import numpy as np
+import pandas as pd
+
 from raypipe.assess import Backtest, scored
 from raypipe.forecast.request import Request
 from raypipe.forecasting import Forecasting
@@ -14,3 +17,9 @@ def evaluate_here(run, **options):
     request = Request.for_backtests(run, asked.data, by=asked.by)
     asked.check(request.job)
     return scored(run, asked, request, Forecasting(Silent(), run_here, run_here))
+
+
+def noise_frame(**times):
+    """For `plain_job`: the series of these names, at these times."""
+    frame = pd.concat([pd.DataFrame({"id": name, "time": list(each)}) for name, each in times.items()])
+    return frame.assign(y=np.random.default_rng(0).normal(size=len(frame))).reset_index(drop=True)

@@ -3,10 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from raypipe import InputError
+from raypipe.data import tiles
 from raypipe.evaluation.calibrate import calibration_of
 from raypipe.forecast.calibration import Calibration, needed_stretches
-from tests.evaluation.backtests import evaluate_here
-from tests.helpers import Prepared, job_for, predict_here, run_here, sales_frame
+from tests.evaluation.backtests import evaluate_here, noise_frame
+from tests.helpers import Prepared, job_for, plain_job, predict_here, run_here, sales_frame
 
 
 @settings(max_examples=20)
@@ -28,10 +30,26 @@ def test_intervals_of_any_width_come_to_cover_new_outcomes(seed, width, levels):
     assert not by_level[0.5].any()
 
 
-def test_intervals_without_width_stay_finite_and_above_the_targets_floor():
+def test_intervals_without_width_do_not_stretch_the_others_and_the_targets_floor_holds():
     levels, quantiles = [0.1, 0.5, 0.9], np.array([[[1.0, 1, 1], [0.5, 1, 2]]])
-    calibration = Calibration.of(needed_stretches(quantiles, np.array([[9, np.nan]]), levels), levels, "")
-    assert calibration.applied(quantiles, levels, "softplus").tolist() == [[[1, 1, 1], [0, 1, pytest.approx(1001)]]]
+    calibration = Calibration.of(needed_stretches(quantiles, np.array([[9, 4]]), levels), levels, "")
+    assert calibration.applied(quantiles, levels, "softplus").tolist() == [[[1, 1, 1], [0, 1, pytest.approx(4, 0.01)]]]
+    assert "by a factor of 3" in calibration.lines()[0] and calibration.lines()[1].startswith("1 of those")
+    with pytest.raises(InputError, match="no width"):
+        Calibration.of(needed_stretches(quantiles, np.array([[9, np.nan]]), levels), levels, "")
+
+
+@pytest.mark.parametrize("tile_steps", [tiles.TILE_STEPS, 16])
+def test_series_with_their_own_cutoffs_are_not_calibrated_on_what_came_later(tmp_path, monkeypatch, tile_steps):
+    monkeypatch.setattr(tiles, "TILE_STEPS", tile_steps)
+    frame = noise_frame(a=range(43), b=range(33), new=range(43))
+    is_old = frame.time < frame.id.map({"a": 40, "b": 30, "new": 0})
+    job = plain_job(frame[is_old], tmp_path, validation={"align": "series"})
+    run = Prepared(job).save_untrained_model()
+    before = calibration_of(run, run_here, run_here)
+    run.calibration.remove()
+    frame[~is_old].to_parquet(f"{job.data.path}/later.parquet", index=False)
+    assert calibration_of(run, run_here, run_here) == before and before.outcomes == 6
 
 
 def test_a_run_is_calibrated_on_its_validation_period_alone_and_once(tmp_path):

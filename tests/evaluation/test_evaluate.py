@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from utilsforecast import losses
 
-from raypipe import InputError
+from raypipe import InputError, RaypipeError
 from raypipe.data import gather, tiles
 from raypipe.data.timegrid import DAY, TimeGrid
 from raypipe.evaluation.backtest import usual_season
-from tests.evaluation.backtests import evaluate_here
-from tests.helpers import Prepared, job_for, plain_job, predict_here, sales_frame
+from raypipe.models.saved import SavedModel
+from tests.evaluation.backtests import evaluate_here, noise_frame
+from tests.helpers import Prepared, job_for, plain_job, predict_here, sales_frame, write_files
 
 FRAME = sales_frame().assign(channel=lambda rows: np.where(rows.price > 2, "web", None))
 ORIGINS = ["2024-02-04", "2024-02-07"]
@@ -58,11 +61,14 @@ def test_the_scores_are_those_of_utilsforecast(run, points):
     assert 0 < evaluation.overall.coverage["p10-p90"] == pytest.approx(losses.coverage(bounded, ["model"], 80).model[0])
 
 
-@pytest.mark.parametrize("by", ["item", "region", "promotion", "channel"])
+@pytest.mark.parametrize("by", ["item", "region", "promotion", "channel", "price", "area"])
 def test_scores_by_horizon_and_by_any_column(run, points, by):
     rows, evaluation = points[0], evaluate_here(run, by=by)
     errors = (rows.y - rows.model).abs()
-    for found, keys in ((evaluation.by_horizon, rows.horizon), (evaluation.by_value, rows[by].fillna("").astype(str))):
+    for found, keys in (
+        (evaluation.by_horizon, rows.horizon),
+        (evaluation.by_value, rows[by].fillna("").astype(str).str.removesuffix(".0")),
+    ):
         assert {key: each.model.mae for key, each in found.items()} == pytest.approx(
             dict(errors.groupby(keys).mean()), rel=1e-5
         )
@@ -144,3 +150,50 @@ def test_only_outcomes_are_scored(tmp_path, data, align):
 )
 def test_the_usual_season(unit, size, season):
     assert usual_season(TimeGrid(unit=unit, size=size, anchor=0)) == season
+
+
+def untrained(frame, folder, data=None, **sections):
+    return Prepared(plain_job(frame, folder, data, **sections)).save_untrained_model()
+
+
+def test_a_forecast_that_is_not_a_number_is_not_taken_for_a_perfect_one(tmp_path):
+    saved = SavedModel.load((run := untrained(noise_frame(a=range(30)), tmp_path)).model)
+    replace(saved, weights={name: each * np.nan for name, each in saved.weights.items()}).save(run.model)
+    with pytest.raises(RaypipeError, match=r"series \(id='a'\) from 27 is not finite"):
+        evaluate_here(run)
+
+
+def test_a_series_that_starts_after_the_cutoff_does_not_move_it(tmp_path):
+    run = untrained(noise_frame(a=range(60), late=[58, 59]), tmp_path, validation={"start": 30})
+    assert [fold.series_in_selection for fold in evaluate_here(run).folds] == [1] * 10
+
+
+def test_by_default_a_series_that_ended_before_the_test_period_is_not_scored(tmp_path):
+    run = untrained(noise_frame(a=range(60), b=range(30)), tmp_path, {"end": 47}, validation={"align": "series"})
+    folds = [(fold.series, fold.skipped_series, fold.series_in_training) for fold in evaluate_here(run).folds]
+    assert folds == [(1, 0, 0)] * 4
+    assert [fold.series for fold in evaluate_here(run, folds=4).folds] == [2] * 4
+
+
+def test_the_validation_period_is_known_after_a_gap_and_for_other_series(tmp_path):
+    validation = {"align": "series", "length": 6}
+    run = untrained(noise_frame(a=[*range(30), *range(33, 39)]), tmp_path / "gap", validation=validation)
+    assert evaluate_here(run, folds=1).folds[0].series_in_selection == 1
+    run, others = untrained(noise_frame(a=range(40)), tmp_path), write_files(noise_frame(b=range(20)), tmp_path / "b")
+    (fold,) = evaluate_here(run, data=[str(others)]).folds
+    assert (fold.series, fold.series_in_training, fold.series_in_selection) == (1, 0, 0)
+
+
+def test_it_says_where_the_season_or_the_scale_is_missing(tmp_path):
+    frame = noise_frame(a=range(40), b=range(20, 40), c=range(40))
+    run = untrained(frame.assign(y=frame.y * (frame.id != "c")), tmp_path, {"normalize": "window"})
+    said = " ".join(evaluate_here(run, season=30).cautions())
+    assert "1 of 3 forecasts have less history than the season" in said and "1 of 3 forecasts have a constant" in said
+
+
+def test_wide_files_are_scored_by_series_and_not_by_one_of_them(tmp_path):
+    frame = noise_frame(a=range(30), b=range(30)).pivot(index="time", columns="id", values="y").reset_index()
+    run = untrained(frame, tmp_path, {"layout": "wide", "group_ids": None, "target": None})
+    assert list(evaluate_here(run, by="series").by_value) == ["a", "b"]
+    with pytest.raises(InputError, match="use --by series"):
+        evaluate_here(run, by="a")

@@ -11,9 +11,11 @@ from raypipe.data.prepare import check_source
 from raypipe.models.saved import SavedModel
 from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.run_folder import RunFolder
+from raypipe.training.resume import stored_settings
 from raypipe.training.warm_start import (
     inherited_weights,
     keep_parent_model,
+    require_same_parent,
     shaped_as_its_parent,
     with_inherited_periods,
 )
@@ -83,3 +85,15 @@ def test_what_the_earlier_run_was_trained_on_does_not_pass_for_unseen(parent, tm
     )
     assert [fold.series_in_training for fold in evaluate_here(run, folds=3).folds] == [4, 4, 0]
     assert [fold.origin for fold in evaluate_here(run).folds] == ["2024-02-07"]
+
+
+def test_a_run_that_has_begun_takes_no_other_start(parent, tmp_path):
+    with pytest.raises(InputError, match="has begun without"):
+        child_job(parent, tmp_path, name="old")
+    stored, folder = stored_settings(job := child_job(parent, tmp_path)), RunFolder.of(job)
+    keep_parent_model(job, folder)
+    job.train.init_from = str(shutil.copytree(parent.root.path, tmp_path / "moved"))
+    require_same_parent(stored, job, folder)
+    job.train.init_from = Prepared(job_for(NEW, tmp_path, name="other")).save_untrained_model().root.path
+    with pytest.raises(InputError, match=r"began from .*old, not from .*other"):
+        require_same_parent(stored, job, folder)
