@@ -33,6 +33,7 @@ def measure_size(millions: int, folder: Path, results: Results, smallest_run: Pa
     if not smallest_run.exists():
         shutil.copytree(run, smallest_run)
     note("raypipe predict", [*RAYPIPE, "predict", smallest_run, "--data", folder / "data", "--origin", DAYS - 7])
+    note("raypipe evaluate", [*RAYPIPE, "evaluate", smallest_run, "--data", folder / "data", "--folds", 3])
     for name, way in IN_MEMORY.items():
         if not any(result.stopped for result in results[name].values()):
             note(name, [sys.executable, Path(__file__).with_name("in_memory.py"), way, folder / "data"], **LIMITS)

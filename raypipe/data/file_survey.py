@@ -1,7 +1,7 @@
 """What one file tells without being read through: its columns, their types and spelling, and its row counts."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -63,18 +63,17 @@ class OpenedFile:
         return self.stored_names.get(name, name)
 
     def is_numeric(self, name: str) -> bool:
-        if self.schema.names.count(name) != 1:
-            return False
-        if self.contents.sample is not None:
-            return spells_numbers(self.contents.sample.column(self.stored_name(name)))
-        return holds_numbers(self.schema.field(name).type)
+        return self._holds(name, spells_numbers, holds_numbers)
 
     def has_dates(self, name: str) -> bool:
+        return self._holds(name, spells_dates, is_native)
+
+    def _holds(self, name: str, by_text: Callable[[pa.Array], bool], by_type: Callable[[pa.DataType], bool]) -> bool:
         if self.schema.names.count(name) != 1:
             return False
         if self.contents.sample is not None:
-            return spells_dates(self.contents.sample.column(self.stored_name(name)))
-        return is_native(self.schema.field(name).type)
+            return by_text(self.contents.sample.column(self.stored_name(name)))
+        return by_type(self.schema.field(name).type)
 
     def survey(
         self, data: DataSettings, uses: Mapping[str, Use], roles: Mapping[str, str], partition: Partition
