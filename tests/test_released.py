@@ -1,4 +1,7 @@
-"""What a release stored still opens. tests/released/1 is from commit c897820, with all formats at version 1."""
+"""What a release stored still opens. tests/released/1 has all formats at version 1.
+
+Its run and cache are from commit c897820, and its evaluation, calibration and search from 710f5ff.
+"""
 
 import json
 import shutil
@@ -11,15 +14,21 @@ import pytest
 import yaml
 
 from raypipe import Job
+from raypipe.assess import kept_evaluation
 from raypipe.data.cache import Cache
 from raypipe.data.packing import unpack
 from raypipe.data.prepare import check_source
+from raypipe.evaluation.calibrate import calibration_of
 from raypipe.job import stored_job, with_data
+from raypipe.models.saved import SavedModel
 from raypipe.models.tensors import as_tensors
+from raypipe.reporting.page import report_page
 from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 from raypipe.training.checkpoints import Checkpoint, checkpoint_files
 from raypipe.training.resume import require_same_data, require_same_settings, with_its_runs_defaults
+from raypipe.tuning.search import Search
+from tests.evaluation.backtests import evaluate_here
 from tests.helpers import Prepared, assert_same_arrays, job_for, job_settings, predict_here, sales_frame
 
 RELEASED = Path(__file__).parent / "released/1"
@@ -35,6 +44,20 @@ def test_its_model_gives_the_same_quantiles(tmp_path):
     forecasts, expected = predict_here(RUN, tmp_path / "out", origin="2024-01-14")[0], pd.read_csv("forecasts.csv")
     assert list(forecasts) == list(expected)
     np.testing.assert_allclose(forecasts.loc[:, "p2":], np.sort(expected.loc[:, "p2":]), rtol=1e-4, atol=1e-4)
+
+
+def test_its_evaluation_and_calibration_serve_and_agree_with_new_ones():
+    saved = SavedModel.load(RUN.model)
+    kept, anew = kept_evaluation(RUN, saved), evaluate_here(RUN, calibrate=True)
+    assert kept.verdict() in report_page(RUN, saved.job, kept) and calibration_of(RUN, None, None).outcomes == 6
+    assert kept.overall.model.model_dump() == pytest.approx(anew.overall.model.model_dump(), rel=1e-3)
+    assert kept.folds[0].series_in_selection == anew.folds[0].series_in_selection > 0
+
+
+def test_its_search_resumes():
+    job = stored_job(SavedModel.load(RUN.model).card.job | {"tune": {"space": {"model.dropout": [0, 0.3]}}})
+    trials = Search.of(job, Location.of("trials.json")).trials
+    assert [(each.losses, each.is_over) for each in trials] == [([3, 2, 1.5], True), ([2.5], False), ([], False)]
 
 
 def test_its_checkpoint_resumes_on_its_cache_in_the_same_order(tmp_path):

@@ -79,6 +79,10 @@ def test_every_example_job_runs_through_ray_job_submit(rig):
         assert "succeeded" in log and "Next: raypipe predict" in log
         assert summary_of(rig.folder / "runs" / job.stem)["status"] == "finished"
     assert "Forecasts for 120 series" in rig.ray_job("submit", "--", "raypipe", "predict", "runs/retail")
+    assert "Coverage" in rig.ray_job("submit", "--", "raypipe", "evaluate", "runs/retail", "--calibrate")
+    search = ["jobs/mlp.yaml", "train.max_steps=20", "tune={space: {model.hidden_size: [8]}}"]
+    log = rig.ray_job("submit", "--", "raypipe", "tune", *search)
+    assert "2 of 2 trials, 2 at a time" in log and "The best" in log and "failed" not in log
     # The module reaches the workers only through the working directory.
     (rig.folder / "code").mkdir()
     (rig.folder / "jobs").rename(rig.folder / "code/jobs")

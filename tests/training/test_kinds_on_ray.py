@@ -85,5 +85,7 @@ def test_xgboost_stops_early_and_stock_xgboost_loads_its_best_model(tmp_path, wo
     np.testing.assert_allclose(stock.predict(xgboost.DMatrix(FRAME[FEATURES])), rows.prediction, rtol=1e-6)
     error = np.sqrt(np.average((rows.y - rows.prediction)[HELD_OUT] ** 2, weights=rows.w[HELD_OUT]))
     assert summary["best_val_loss"] == pytest.approx(error, rel=1e-5) and error < 1.4
+    assert run.evaluate()["targets"]["y"]["model"]["rmse"] == pytest.approx(error, rel=1e-5)
+    assert "gain of all splits" in Path(run.report()).read_text()
     importances = pd.read_csv(Path(run, "feature_importances.csv"), index_col="feature").total_gain
     assert importances.index[0] == "f1" and dict(importances) == pytest.approx(stock.get_score("", "total_gain"))

@@ -173,6 +173,31 @@ def test_raising_the_limit_goes_on_as_if_never_stopped(runs):
     pd.testing.assert_frame_equal(read(resumed, "audit"), read(runs[1], "audit"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [5, 0])
+def test_the_model_is_the_mean_of_the_weights_whether_or_not_the_run_was_resumed(runs, length):
+    """The first validation follows the last step, so that is the best."""
+    sections = {"window": {"min_encoder_length": 2}, "validation": {"length": length, "keep": "best", "every": None}}
+    for name, steps in (("calm", 130), ("resumed", 115), ("resumed", 130)):
+        train = {"max_steps": steps, "batch_size": 1, "audit": False}
+        raypipe.train(changed(runs[1], name=f"{name}-{length}", train=train, **sections))
+    folders = [RunFolder(RunFolder.of(runs[1].job).root.parent / f"{name}-{length}") for name in ("calm", "resumed")]
+    calm, resumed = (newest_checkpoint(each.checkpoints, print) for each in folders)
+    assert_same_arrays(calm.mean_weights, resumed.mean_weights)
+    for folder in folders[: 1 if length else 2]:  # a validation at step 115 may be the resumed run's best
+        kept = SavedModel.load(folder.model).weights
+        assert_same_arrays({name: kept[name] for name in calm.mean_weights}, calm.mean_weights)
+    assert not np.array_equal(*(each["tft.output_layer.weight"] for each in (calm.weights, calm.mean_weights)))
+
+
+def test_a_retrained_run_starts_where_the_other_ended_and_knows_what_that_has_seen(runs, capfd):
+    train = {"init_from": runs[1].path, "max_steps": 1}
+    run = raypipe.train(changed(runs[1], name="retrained", train=train, data={"end": "2024-02-03"}))
+    assert "was trained on some of this run's validation period" in capfd.readouterr().out
+    assert read(run, "metrics.csv").train_loss[0] < read(runs[1], "metrics.csv").train_loss[0]
+    assert [fold["series_in_training"] for fold in run.evaluate(folds=2)["folds"]] == [6, 0]
+
+
 def test_the_stock_forward_pass_and_the_tuned_one_resume_each_other(runs):
     for steps, forward in ((3, "stock"), (6, "tuned"), (10, "stock")):
         sections = {"model": {"forward": forward}, "train": {"max_steps": steps}}
