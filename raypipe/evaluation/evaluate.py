@@ -74,15 +74,19 @@ def _scored(result: Backtested, fold: int, plan: _Plan, saved: SavedModel) -> _T
     last_trained = result.windows.last_trained[result.windows.ready]
     is_selected = periods.chose_the_weights or plan.request.calibration is not None
     in_validation = periods.in_validation(result.origins, saved.ends_of(result.keys))
-    is_flat = np.fmin.reduce(result.history, axis=1) == np.fmax.reduce(result.history, axis=1)
+    woke_up = _is_constant(result.history) & ~_is_constant(np.hstack([result.history, result.actual]))
     series = {
         (fold, "series"): count,
         (fold, "series_in_training"): int((result.origins <= last_trained).sum()),
         (fold, "series_in_selection"): is_selected * int(in_validation.sum()),
         (fold, "series_without_a_season"): int((~result.has_a_season).sum()),
-        (fold, "series_without_a_scale"): (saved.job.data.normalize == "window") * int(is_flat.sum()),
+        (fold, "series_that_woke_up"): (saved.job.data.normalize == "window") * int(woke_up.sum()),
     }
     return _Tally({name: points.groupby(each).sum() for name, each in keys.items()}, Counter(series))
+
+
+def _is_constant(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1))
 
 
 def _with_nones(values: np.ndarray) -> list[float | None]:

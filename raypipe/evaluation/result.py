@@ -17,7 +17,7 @@ class Fold(BaseModel):
     series_in_training: int
     series_in_selection: int
     series_without_a_season: int = 0
-    series_without_a_scale: int = 0
+    series_that_woke_up: int = 0  # after a constant history, which gives a window no scale
     scores: Scores | None
 
 
@@ -81,10 +81,10 @@ class Evaluation(BaseModel):
         made = sum(fold.series for fold in self.folds)
         if skipped := sum(fold.skipped_series for fold in self.folds):
             lines.append(f"{skipped:,} of {skipped + made:,} forecasts could not be made, and are not scored.")
-        if flat := sum(fold.series_without_a_scale for fold in self.folds):
+        if flat := sum(fold.series_that_woke_up for fold in self.folds):
             lines.append(
-                f"{flat:,} of {made:,} forecasts have a constant history, which data.normalize: window can only "
-                "repeat. If such series come back to life, train with data.normalize: series."
+                f"{flat:,} of {made:,} forecasts miss a change after a constant history, which data.normalize: window "
+                "can only repeat. If those matter, train with data.normalize: series."
             )
         if self.season == 1:
             lines.append("With a season of 1, the seasonal naive is the last value. Give another with --season.")

@@ -31,7 +31,7 @@ def _fan(example: Example, levels: list[float]) -> Chart:
     ]
     outcome = Line("Outcome", "outcome", range(1 - len(example.history), ahead.stop), example.history + example.actual)
     lines = [*bands, outcome, Line("Median", "model", ahead, quantile[0.5])]
-    title = f"{example.series}: MAE {number(example.error)}"
+    title = f"{example.series[1:-1]}\nMAE {number(example.error)}"
     return Chart(title, f"Steps; 1 is {example.origin}", lines, {0.5: ""}, width=350, height=200)
 
 

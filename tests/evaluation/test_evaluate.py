@@ -186,9 +186,11 @@ def test_the_validation_period_is_known_after_a_gap_and_for_other_series(tmp_pat
 
 def test_it_says_where_the_season_or_the_scale_is_missing(tmp_path):
     frame = noise_frame(a=range(40), b=range(20, 40), c=range(40))
-    run = untrained(frame.assign(y=frame.y * (frame.id != "c")), tmp_path, {"normalize": "window"})
+    run = untrained(
+        frame.assign(y=frame.y * ((frame.id != "c") | (frame.time > 37))), tmp_path, {"normalize": "window"}
+    )
     said = " ".join(evaluate_here(run, season=30).cautions())
-    assert "1 of 3 forecasts have less history than the season" in said and "1 of 3 forecasts have a constant" in said
+    assert "1 of 3 forecasts have less history than the season" in said and "1 of 3 forecasts miss a change" in said
 
 
 def test_wide_files_are_scored_by_series_and_not_by_one_of_them(tmp_path):
