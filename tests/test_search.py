@@ -8,6 +8,7 @@ from raypipe.training.records import Summary
 from raypipe.training.resume import stored_settings
 from raypipe.tuning.search import Search, loss_by
 from tests.helpers import job_settings
+from tests.tables import table_settings
 
 SPACE = {"train.learning_rate": {"min": "1e-4", "max": 0.1, "log": True}, "model.lstm_layers": {"min": 1, "max": 3}}
 
@@ -80,3 +81,14 @@ def test_a_trial_is_judged_by_the_weights_that_it_would_keep(tmp_path, keep, los
     assert [loss_by(job, step) for step in (2, 3, 6, 7)] == [*losses, None]
     Summary(status="finished").write(folder.summary)
     assert loss_by(job, 100) == losses[-1]
+
+
+def test_objectives_need_one_metric_to_be_compared_by(tmp_path):
+    def search(**model):
+        tune = {"space": {"model.objective": ["reg:absoluteerror"]}}
+        job = Job(**table_settings(tmp_path, "data", model={"kind": "xgboost", **model}, tune=tune))
+        return Search.of(job, Location.of(tmp_path / "trials.json"))
+
+    assert len(search(eval_metric="mae").trials) == 2
+    with pytest.raises(InputError, match=r"Set model\.eval_metric"):
+        search()

@@ -106,6 +106,9 @@ def _naive_error(truth: Panel, origins: np.ndarray, season: int) -> np.ndarray:
 
 def _labels_at(truth: Panel, column: str, positions: np.ndarray, part: SeriesPart) -> pa.Array:
     data, series = part.request.data, truth.layout.series[positions]
+    if column == data.time_column:
+        steps = pa.array(truth.layout.steps[positions]).dictionary_encode()
+        return pa.array(map(part.request.grid.show, steps.dictionary.to_pylist())).take(steps.indices)
     if column in data.group_ids:
         return truth.keys[f"label:{column}"].combine_chunks().take(series)
     return truth.labels[column][series if column in data.static_categoricals else positions].text()

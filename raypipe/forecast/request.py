@@ -100,8 +100,10 @@ class Request:
 def _with_labels(data: DataSettings, column: str, saved: SavedModel) -> DataSettings:
     if data.layout == "table":
         role, is_read = "group_ids", column in stored_roles(data)
-    elif column in made_columns(data) and column != SERIES_ID:
-        raise InputError(f"--by cannot be {column!r}. Choose an id or a category.")
+    elif column in (data.time_column, *data.group_ids):
+        return data
+    elif column in made_columns(data):
+        raise InputError(f"--by cannot be {column!r}. Choose an id, the time or a category.")
     elif data.layout == "wide" and column in saved.series[f"label:{SERIES_ID}"].to_pylist():
         raise InputError(f"{column!r} is one of the series. To score each, use --by {SERIES_ID}.")
     else:

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 import yaml
 
 from raypipe.command import Command, Needs, command, require_writable
 from raypipe.data import budget
-from raypipe.data.cache import Cache, Manifest, read_parquet
+from raypipe.data.cache import Cache, Manifest
 from raypipe.data.id_types import with_text_ids
 from raypipe.data.prepare import check_source
 from raypipe.data.source import Source
@@ -32,7 +30,7 @@ from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_che
 from raypipe.training.progress import Progress
 from raypipe.training.records import Records, Status, Summary
 from raypipe.training.resume import describe_data, require_same_data, require_same_settings, stored_settings
-from raypipe.training.warm_start import keep_parent_model, require_same_parent, with_inherited_periods
+from raypipe.training.warm_start import has_seen_validation, keep_parent_model, require_same_parent, trained_series
 from raypipe.windows.agenda import Agenda
 
 if TYPE_CHECKING:
@@ -136,7 +134,11 @@ class _Training:
         job, folder, summary = self.job, self.folder, self.summary
         folder.job.write(yaml.safe_dump(stored_settings(job), sort_keys=False, allow_unicode=True).encode())
         keep_parent_model(job, folder)
-        self._warn_of_seen_validation(manifest)
+        if has_seen_validation(job, self.cache, manifest.grid):
+            self.terminal.warn(
+                "The run of train.init_from was trained on some of this run's validation period, so the validation "
+                "loss and calibrated intervals will look better than they are. Hold out only what is newer."
+            )
         summary.status, summary.activity, summary.error, summary.stopped_early = "running", "starting", None, False
         summary.data, summary.windows_per_epoch = manifest.report, agenda.plan.windows_per_epoch
         summary.cache = self.cache.folder.name
@@ -159,22 +161,6 @@ class _Training:
         summary.val_r2 = progress.best_r2 if job.validation.keep == "best" else progress.r2
         records.conclude("finished", progress)
         self._say_outcome(progress)
-
-    def _series(self, manifest: Manifest) -> pa.Table:
-        series = read_parquet(self.cache.series_file)
-        if self.job.train.init_from is None:
-            return series
-        return with_inherited_periods(series, manifest.grid, SavedModel.load(self.folder.parent_model))
-
-    def _warn_of_seen_validation(self, manifest: Manifest) -> None:
-        if self.job.train.init_from is None or self.job.validation.length == 0:
-            return
-        own = read_parquet(self.cache.series_file)["last_trained"]
-        if pc.any(pc.greater(self._series(manifest)["last_trained"], own)).as_py():
-            self.terminal.warn(
-                "The run of train.init_from was trained on some of this run's validation period, so the validation "
-                "loss and calibrated intervals will look better than they are. Hold out only what is newer."
-            )
 
     def _conclude_unfinished(self, records: Records, status: Status, error: str | None) -> int:
         checkpoint = newest_checkpoint(self.folder.checkpoints, self.terminal.warn)
@@ -264,7 +250,7 @@ class _Training:
             is_trial=self.stint.blocks is not None,
         )
         weights = (keep_best and checkpoint.best_weights) or checkpoint.weights
-        saved = SavedModel(card, self.cache.encoders(), self._series(manifest), weights)
+        saved = SavedModel(card, self.cache.encoders(), trained_series(self.job, self.cache, manifest.grid), weights)
         saved.save(self.folder.model)
         saved.export(self.folder.root)
         return progress

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raypipe.data.cache import Cache, read_parquet
 from raypipe.data.inheritance import parent_model
 from raypipe.data.packing import Arrays
 from raypipe.data.timegrid import TimeGrid
@@ -58,14 +59,22 @@ def require_same_parent(stored: dict[str, Any], job: Job, folder: RunFolder) -> 
         )
 
 
-def with_inherited_periods(series: pa.Table, grid: TimeGrid, parent: SavedModel) -> pa.Table:
+def trained_series(job: Job, cache: Cache, grid: TimeGrid) -> pa.Table:
     """Each series counts as trained on for as long as it was in either run, so no test period is taken for unseen."""
-    if (grid.unit == "integer") != (parent.card.grid.unit == "integer"):
+    series = read_parquet(cache.series_file)
+    parent = SavedModel.load(RunFolder.of(job).parent_model) if job.train.init_from else None
+    if parent is None or (grid.unit == "integer") != (parent.card.grid.unit == "integer"):
         return series
     earlier = parent.series
     ends = pa.array(grid.steps_from(parent.card.grid.times(earlier["last_trained"].to_numpy()) + 1) - 1)
     latest = pc.max_element_wise(series["last_trained"], ends.take(pc.index_in(series["hash"], earlier["hash"])))
     return series.set_column(series.schema.get_field_index("last_trained"), "last_trained", latest)
+
+
+def has_seen_validation(job: Job, cache: Cache, grid: TimeGrid) -> bool:
+    if job.train.init_from is None or job.validation.length == 0:
+        return False
+    return not trained_series(job, cache, grid)["last_trained"].equals(read_parquet(cache.series_file)["last_trained"])
 
 
 def inherited_weights(folder: RunFolder, fresh: Arrays) -> Arrays:

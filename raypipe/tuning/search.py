@@ -67,7 +67,8 @@ class Search(BaseModel):
             raise InputError("The job has nothing to tune. Add tune.space, such as {model.hidden_size: [16, 32, 64]}.")
         if job.validation.length == 0:
             raise InputError("Trials are compared by their validation loss. Raise validation.length.")
-        if "model.objective" in job.tune.space and "eval_metric" not in job.model.as_given():
+        varies_objective = job.model.framework == "xgboost" and "model.objective" in job.tune.space
+        if varies_objective and "eval_metric" not in job.model.as_given():
             raise InputError("Each model.objective has a loss of its own. Set model.eval_metric, to compare them by.")
         search = cls(job=stored_settings(job), trials=[Trial(number=0, settings={})])
         if file.exists():

@@ -61,7 +61,7 @@ def test_the_scores_are_those_of_utilsforecast(run, points):
     assert 0 < evaluation.overall.coverage["p10-p90"] == pytest.approx(losses.coverage(bounded, ["model"], 80).model[0])
 
 
-@pytest.mark.parametrize("by", ["item", "region", "promotion", "channel", "price", "area"])
+@pytest.mark.parametrize("by", ["item", "region", "promotion", "channel", "price", "area", "importance", "date"])
 def test_scores_by_horizon_and_by_any_column(run, points, by):
     rows, evaluation = points[0], evaluate_here(run, by=by)
     errors = (rows.y - rows.model).abs()

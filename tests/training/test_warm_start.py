@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,12 @@ from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.run_folder import RunFolder
 from raypipe.training.resume import stored_settings
 from raypipe.training.warm_start import (
+    has_seen_validation,
     inherited_weights,
     keep_parent_model,
     require_same_parent,
     shaped_as_its_parent,
-    with_inherited_periods,
+    trained_series,
 )
 from tests.evaluation.backtests import evaluate_here
 from tests.helpers import Prepared, job_for, predict_here, sales_frame
@@ -76,13 +76,15 @@ def test_another_network_is_refused(parent, tmp_path, sections, message):
 
 def test_what_the_earlier_run_was_trained_on_does_not_pass_for_unseen(parent, tmp_path):
     """The earlier run trained on 4 of the 6 series to February 6, and this one ends on January 31."""
-    run = Prepared(
-        child_job(parent, tmp_path, sales_frame((40,) * 6), data={"end": "2024-01-31"})
-    ).save_untrained_model()
-    saved = SavedModel.load(run.model)
-    replace(saved, series=with_inherited_periods(saved.series, saved.card.grid, SavedModel.load(parent.model))).save(
-        run.model
-    )
+    prepared = Prepared(job := child_job(parent, tmp_path, sales_frame((40,) * 6), data={"end": "2024-01-31"}))
+    keep_parent_model(job, RunFolder.of(job))
+    prepared.series = trained_series(job, prepared.cache, prepared.manifest.grid)
+    run, newer = prepared.save_untrained_model(), Prepared(child_job(parent, tmp_path, name="newer"))
+    keep_parent_model(newer.job, RunFolder.of(newer.job))
+    assert [has_seen_validation(each.job, each.cache, each.manifest.grid) for each in (prepared, newer)] == [
+        True,
+        False,
+    ]
     assert [fold.series_in_training for fold in evaluate_here(run, folds=3).folds] == [4, 4, 0]
     assert [fold.origin for fold in evaluate_here(run).folds] == ["2024-02-07"]
 
