@@ -104,7 +104,9 @@ def checkout(tmp_path, monkeypatch):
 def test_the_examples_on_a_users_own_data_run(checkout):
     frame = sales_frame((180,) * 4).rename(columns={"shop": "store", "item": "product"})
     frame["sales"] = frame.sales.where(frame.date <= frame.date.max() - pd.Timedelta(days=28))
-    write_files(frame[["date", "store", "product", "price", "sales"]], Path("sales"))
+    write_files(
+        frame[["date", "store", "product", "price", "sales"]].assign(revenue=frame.price * frame.sales), Path("sales")
+    )
     run_examples("own_data")
     assert len(pd.read_parquet("forecasts")) == 4 * 28 and Path("runs/job/report.html").exists()
     assert raypipe.Run("runs/larger").job.model.hidden_size == 64

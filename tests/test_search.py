@@ -77,6 +77,8 @@ def test_another_run_under_a_trials_name_is_refused(tmp_path):
 def test_a_trial_is_judged_by_the_weights_that_it_would_keep(tmp_path, keep, losses):
     job, _ = search_of(tmp_path, validation={"keep": keep})
     folder = RunFolder.of(job)
+    (folder.root / "metrics.csv").write(b"step,val_loss\n")
+    assert loss_by(job, 2) is None
     (folder.root / "metrics.csv").write(b"step,val_loss\n1,\n2,3\n3,\n4,1\n5,\n6,2\n7,\n")
     assert [loss_by(job, step) for step in (2, 3, 6, 7)] == [*losses, None]
     Summary(status="finished").write(folder.summary)

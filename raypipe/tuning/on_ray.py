@@ -94,6 +94,7 @@ class _Watcher(tune.Callback):
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         for own in self._open(trial):
             own.error = str(trial.get_error())
+            self.on_change(own)
 
 
 def run_trials(planned: list[Planned], blocks: HeldBlocks, at_once: int, on_change: Callable[[Trial], None]) -> None:

@@ -140,8 +140,9 @@ def loss_by(job: Job, step: int) -> float | None:
     if not (file := RunFolder.of(job).root / METRICS).exists():
         return None
     losses = pd.read_csv(pa.BufferReader(file.read()), usecols=["step", "val_loss"], index_col="step")["val_loss"]
-    reached = (losses := losses.dropna()).loc[step:]
-    if losses.empty or (reached.empty and not is_finished(job)):
+    if (losses := losses.dropna()).empty:
+        return None
+    if (reached := losses.loc[step:]).empty and not is_finished(job):
         return None
     losses = losses if reached.empty else losses.loc[: reached.index[0]]
     return float(losses.min() if job.validation.keep == "best" else losses.iloc[-1])
