@@ -50,6 +50,7 @@ def write_job(folder: Path, **sections: dict) -> Path:
     settings = {
         "data": {"path": str(folder / "data"), "normalize": "series", **COLUMNS},
         "window": {"max_encoder_length": 28, "max_prediction_length": 7},
+        "model": {"hidden_size": 16},
         "train": {"batch_size": 128, "max_steps": 300},
         "scale": {"workers": 2, "use_gpu": False, "object_store_memory": "500MB"},
     }

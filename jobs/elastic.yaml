@@ -15,6 +15,8 @@ data:
 window:
   max_encoder_length: 28
   max_prediction_length: 14
+model:
+  hidden_size: 16
 train:
   max_epochs: 3
   checkpoint_every: 10s

@@ -24,10 +24,11 @@ from raypipe.tuning import driver as search
 JobLike = Job | PathLike | dict[str, Any]
 
 
-def _as_job(job: JobLike) -> Job:
+def _as_job(job: JobLike, is_search: bool = False) -> Job:
     if not isinstance(job, Job):
         job = Job(**job) if isinstance(job, dict) else Job.load(job)
-    return shaped_as_its_parent(with_side_columns(with_its_runs_defaults(job)))
+    job = with_its_runs_defaults(job, search.searched_settings(job) if is_search else None)
+    return shaped_as_its_parent(with_side_columns(job))
 
 
 def init(path: PathLike | Sequence[PathLike], overrides: Sequence[str] = ()) -> str:
@@ -80,7 +81,7 @@ def report(run: PathLike, address: str | None = None) -> str:
 
 def tune(job: JobLike, address: str | None = None) -> Job:
     """Search the job's `tune.space`, or resume the search of its name. Returns the best job."""
-    return search.tune(_as_job(job), address)
+    return search.tune(_as_job(job, is_search=True), address)
 
 
 def export(run: PathLike) -> str:

@@ -48,6 +48,7 @@ class ModelSettings(Section):
     framework: ClassVar[Literal["torch", "xgboost"]] = "torch"
     train_defaults: ClassVar[dict[str, Any]] = {}
     free_on_resume: ClassVar[tuple[str, ...]] = ()
+    kept_defaults: ClassVar[tuple[str, ...]] = ()  # keys whose default has changed; a run keeps the one it began with
 
     def as_given(self) -> dict[str, Any]:
         return self.model_dump()

@@ -16,6 +16,7 @@ from raypipe.run import Run, forecast
 from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 from raypipe.training.driver import trained
+from raypipe.training.resume import with_its_runs_defaults
 
 DEMO_FOLDER = "raypipe-demo"
 _MARK = "# Written by `raypipe demo`.\n"
@@ -41,7 +42,7 @@ def write_demo(folder: Path) -> Path:
 
 def run_demo(folder: Path, address: str | None) -> Run:
     job_file = write_demo(folder)
-    job = Job.load(job_file)
+    job = with_its_runs_defaults(Job.load(job_file))
     run = RunFolder.of(job)
     with trained(job, address) as (context, _):
         request = Request.checked(run.model, Location.of(folder / "forecasts"), None, None)

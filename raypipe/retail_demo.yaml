@@ -21,6 +21,7 @@ validation:
   every: 50
 model:
   kind: tft
+  hidden_size: 16
   quantiles: [0.1, 0.5, 0.9]
 train:
   batch_size: 128

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from raypipe import Job
+from raypipe import Job, api
 from raypipe.assess import kept_evaluation
 from raypipe.data.cache import Cache
 from raypipe.data.packing import unpack
@@ -26,7 +26,7 @@ from raypipe.reporting.page import report_page
 from raypipe.run_folder import RunFolder
 from raypipe.storage import Location
 from raypipe.training.checkpoints import Checkpoint, checkpoint_files
-from raypipe.training.resume import require_same_data, require_same_settings, with_its_runs_defaults
+from raypipe.training.resume import require_same_data, require_same_settings, stored_settings, with_its_runs_defaults
 from raypipe.tuning.search import Search
 from tests.evaluation.backtests import evaluate_here
 from tests.helpers import Prepared, assert_same_arrays, job_for, job_settings, predict_here, sales_frame
@@ -91,6 +91,27 @@ def test_a_new_run_takes_an_earlier_cache_unless_it_has_gaps(tmp_path, has_gap):
     assert (Prepared(job).manifest.fingerprint == earlier.manifest.fingerprint) != has_gap
 
 
+@pytest.mark.parametrize("whose", ["run", "parent", "search"])
+def test_a_job_without_sizes_keeps_those_that_were_the_default_when_it_began(tmp_path, whose):
+    def sizes(**model):
+        settings = job_settings(tmp_path, "data", train=train) | {"model": model}
+        job = api._as_job(settings, is_search=True) if whose == "search" else with_its_runs_defaults(Job(**settings))
+        return job.model.hidden_size, job.model.hidden_continuous_size
+
+    train = {}
+    assert (sizes(), sizes(hidden_size=64)) == ((32, 16), (64, 8))
+    stored = stored_settings(Job(**job_settings(tmp_path, "data") | {"model": {"hidden_size": 16}}))
+    if whose == "search":
+        Location.of(tmp_path / "runs/test-tuning/trials.json").write(json.dumps({"job": stored}).encode())
+    else:
+        run = RunFolder(Location.of(tmp_path / "runs" / ("test" if whose == "run" else "earlier")))
+        card = SavedModel.load(RUN.model).card.model_copy(update={"job": stored})
+        (run.model / "model.json").write(card.model_dump_json().encode())
+        run.job.write(yaml.safe_dump(stored).encode())
+        train = {"init_from": run.root.path} if whose == "parent" else {}
+    assert (sizes(), sizes(hidden_size=64)) == ((16, 8), (64, 8))
+
+
 def test_a_run_keeps_the_normalisation_that_was_the_default_when_it_began(tmp_path):
     def resumed(**data):
         window = {"min_encoder_length": 12, "max_encoder_length": 12}
@@ -99,5 +120,5 @@ def test_a_run_keeps_the_normalisation_that_was_the_default_when_it_began(tmp_pa
     assert resumed().data.normalize == "window"
     (tmp_path / "runs/test/checkpoints").mkdir(parents=True)
     (tmp_path / "runs/test/checkpoints/step-0000000001.safetensors").touch()
-    (tmp_path / "runs/test/job.yaml").write_text("data: {normalize: series}")
+    (tmp_path / "runs/test/job.yaml").write_text("{data: {normalize: series}, model: {kind: tft}}")
     assert (resumed().data.normalize, resumed(normalize="window").data.normalize) == ("series", "window")

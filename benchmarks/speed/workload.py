@@ -61,7 +61,7 @@ def write_workload(folder: Path, series: int, days: int) -> Path:
             **ROLES,
         },
         "window": {"max_encoder_length": HISTORY, "max_prediction_length": HORIZON},
-        "model": {"dropout": DROPOUT, "attention_head_size": HEADS},
+        "model": {"hidden_size": 16, "dropout": DROPOUT, "attention_head_size": HEADS},
         "train": {"batch_size": BATCH, "learning_rate": LEARNING_RATE, "gradient_clip_val": CLIP, "schedule": "cosine"},
         "validation": {"keep": "last"},
         "scale": {"use_gpu": False},

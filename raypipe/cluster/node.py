@@ -54,6 +54,8 @@ def _start(spec: NodeSpec) -> Any:
         # Nodes that start together would otherwise pick the same names.
         "raylet_socket_name": f"{spec.temp_dir}/{spec.name}.raylet",
         "plasma_store_socket_name": f"{spec.temp_dir}/{spec.name}.store",
+        # A node unpacks a job's working directory over any copy that is there, which another may be using.
+        "runtime_env_dir_name": f"{spec.name}/runtime_resources",
         "min_worker_port": 0,
         "max_worker_port": 0,
         "dashboard_agent_listen_port": 0,

@@ -24,6 +24,9 @@ class Model(nn.Module):
         """In the user's units: [window, horizon, quantile] for series, and [row, target] for a table."""
         raise NotImplementedError
 
+    def set_first_weights(self) -> None:
+        """For a run that starts from nothing."""
+
     def own_optimizer(self) -> torch.optim.Optimizer | None:
         return None
 

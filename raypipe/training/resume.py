@@ -44,19 +44,30 @@ def stored_settings(job: Job) -> dict[str, Any]:
     return settings | {"storage": portable(job.storage)}
 
 
-def with_its_runs_defaults(job: Job) -> Job:
-    """A run keeps the defaults that it began with, and one that starts from another has that one's normalisation."""
-    folder, kept = RunFolder.of(job), {}
+def _earlier_settings(job: Job) -> dict[str, Any] | None:
+    """Of the job's run, or else of the one that it starts from, which has no say in how the data is read."""
+    folder = RunFolder.of(job)
     with suppress(OSError):  # which using the storage reports
         folder.job.require_answer()
         if folder.checkpoints.children() or folder.model.children():
-            stored = parse_yaml(folder.job.read(), folder.job.shown())["data"]
-            kept = {"reading_version": stored.get("reading_version", 1), "normalize": stored["normalize"]}
-        elif parent := parent_model(job):
-            kept = {"normalize": read_card(parent).job["data"]["normalize"]}
-    if "normalize" in job.data.model_fields_set:
-        kept.pop("normalize", None)
-    return with_data(job, **kept)
+            return dict(parse_yaml(folder.job.read(), folder.job.shown()))
+        if parent := parent_model(job):
+            settings = read_card(parent).job
+            return settings | {"data": settings["data"] | {"reading_version": job.data.reading_version}}
+    return None
+
+
+def with_its_runs_defaults(job: Job, stored: dict[str, Any] | None = None) -> Job:
+    """A run keeps the defaults that it began with. So does a search, whose settings are `stored`."""
+    if (stored := stored or _earlier_settings(job)) is None:
+        return with_data(job)
+    data = {"reading_version": stored["data"].get("reading_version", 1)}
+    if "normalize" not in job.data.model_fields_set:
+        data["normalize"] = stored["data"]["normalize"]
+    if stored["model"]["kind"] == job.model.kind:
+        kept = {key: stored["model"][key] for key in job.model.kept_defaults if key not in job.model.model_fields_set}
+        job = job.model_copy(update={"model": job.model.model_copy(update=kept)})
+    return with_data(job, **data)
 
 
 def describe_data(manifest: Manifest) -> str:

@@ -45,6 +45,8 @@ def _module(assignment: Assignment, start: Checkpoint) -> "Forecaster":
         network.load_state_dict(as_tensors(start.weights))
     elif job.train.init_from:
         network.load_state_dict(as_tensors(inherited_weights(assignment.folder, as_arrays(network.state_dict()))))
+    else:
+        network.set_first_weights()
     flat = network.tune_for_cpu(sizing.cpus) if not sizing.use_gpu and job.train.precision == "32-true" else None
     torch.set_num_threads(1 if flat else sizing.cpus)  # torch's idle threads spin, on the cores of the model's own
     return Forecaster(network, flat, job)

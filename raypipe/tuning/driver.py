@@ -1,7 +1,10 @@
 """`tune`, from the job to the best job file."""
 
+import json
 import os
 import shlex
+from contextlib import suppress
+from typing import Any
 from unittest import mock
 
 import yaml
@@ -26,9 +29,21 @@ _RAY_TUNE_SETTINGS = {
 }
 
 
+def _record(job: Job) -> Location:
+    return Location.of(job.storage) / f"{job.name}-tuning" / "trials.json"
+
+
+def searched_settings(job: Job) -> dict[str, Any] | None:
+    """Those that the search of this name began with, if it has begun."""
+    with suppress(OSError, ValueError, KeyError):  # which reading it in earnest reports
+        (record := _record(job)).require_answer()
+        return dict(json.loads(record.read())["job"])
+    return None
+
+
 def tune(job: Job, address: str | None) -> Job:
-    folder = Location.of(job.storage) / f"{job.name}-tuning"
-    search, source = Search.of(job, record := folder / "trials.json"), check_source(job)
+    folder = (record := _record(job)).parent
+    search, source = Search.of(job, record), check_source(job)
     job.model.require_usable(job)
     require_writable(folder, "storage")
     with sole_trainer(folder), command(job, address, folder) as context:

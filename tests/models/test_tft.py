@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from pytorch_forecasting.data import GroupNormalizer
 
 from raypipe import Run
 from raypipe.models.saved import SavedModel
-from raypipe.models.tensors import as_tensors, quantile_loss, weighted_totals
+from raypipe.models.tensors import as_arrays, as_tensors, quantile_loss, weighted_totals
+from raypipe.models.tft.explain import explain
 from tests.helpers import ALL_ROLES, FIRST_DAY, Prepared, job_for, predict_here, sales_frame
 
 NORMALISATIONS = [(how, what) for how in ("series", "window", "none") for what in ("none", "softplus", "log1p")]
@@ -175,3 +177,16 @@ def test_a_large_level_hides_no_small_change(tmp_path):
         )
         forecasts.append(predict_here(Prepared(job).save_untrained_model(), tmp_path / str(level), origin=ORIGIN)[0])
     pd.testing.assert_series_equal(forecasts[0].prediction, forecasts[1].prediction - 1e12, atol=0.01)
+
+
+@pytest.mark.parametrize("has_inputs", [True, False])
+def test_a_new_network_begins_with_ordered_quantiles_around_the_centre_and_looks_at_the_target(tmp_path, has_inputs):
+    data = {} if has_inputs else dict.fromkeys(ALL_ROLES) | {"group_ids": ["shop", "item"]}
+    model = {"add_relative_time_idx": has_inputs, "add_target_scales": has_inputs, "add_encoder_length": has_inputs}
+    prepared = Prepared(job_for(sales_frame(), tmp_path, data=data, model=model))
+    saved, batch = SavedModel.load(prepared.save_untrained_model().model), prepared.windows("training")
+    (network := saved.network()).set_first_weights()
+    quantiles = network(as_tensors(batch))
+    assert (quantiles.diff(dim=-1) > 0).all() and quantiles[..., 3].abs().max() < 0.25
+    weights = explain(replace(saved, weights=as_arrays(network.state_dict())), batch)["encoder_variables"]
+    assert weights["sales"] > 0.4 * sum(weights.values())

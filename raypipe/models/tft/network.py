@@ -14,6 +14,7 @@ from raypipe.data.encoders import Encoders
 from raypipe.job import Job
 from raypipe.models.flat import FlatParameters
 from raypipe.models.tensors import Batch, QuantileModel
+from raypipe.models.tft.first_weights import set_first_weights
 from raypipe.models.tft.fused import fused_forward
 from raypipe.models.tft.settings import Settings
 from raypipe.models.tft.variables import Variables
@@ -77,6 +78,9 @@ class Network(QuantileModel):
         self.tft = stock_model(job, encoders, output_transformer=_still_normalised)
         self.is_stock = Settings.of(job).forward == "stock"
         self._forward: Callable[[Batch], Tensor] = partial(_stock_forward if self.is_stock else fused_forward, self.tft)
+
+    def set_first_weights(self) -> None:
+        set_first_weights(self.tft, self.variables.target)
 
     def tune_for_cpu(self, threads: int) -> FlatParameters | None:
         if self.is_stock:

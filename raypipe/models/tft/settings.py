@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from pydantic import model_validator
+
 from raypipe.job_data import CATEGORICAL_ROLES, DataSettings
 from raypipe.job_model import DEFAULT_QUANTILES, ModelSettings, Quantiles
 from raypipe.job_values import Count, Dropout
@@ -17,10 +19,10 @@ if TYPE_CHECKING:
 class Settings(ModelSettings):
     quantiles: Quantiles = DEFAULT_QUANTILES
     """They must include 0.5"""
-    hidden_size: Count = 16
-    """As in the stock model"""
-    hidden_continuous_size: Count = 8
-    """As in the stock model"""
+    hidden_size: Count = 32
+    """As in the stock model, where it is 16"""
+    hidden_continuous_size: Count = 16
+    """As in the stock model. Beside a `hidden_size` that is given, the default is the stock 8"""
     attention_head_size: Count = 4
     """The number of heads"""
     lstm_layers: Count = 1
@@ -44,6 +46,12 @@ class Settings(ModelSettings):
 
     train_defaults: ClassVar[dict[str, Any]] = {"average_weights": True}
     free_on_resume = ("forward",)
+    kept_defaults = ("hidden_size", "hidden_continuous_size")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_given_size_means_the_stock_network(cls, given: Any) -> Any:
+        return {"hidden_continuous_size": 8} | given if isinstance(given, dict) and "hidden_size" in given else given
 
     @staticmethod
     def of(job: "Job") -> "Settings":
