@@ -199,6 +199,8 @@ class DataSettings(Section):
     """The line of CSV files that has the column names, if raypipe cannot detect it. The first line is 1, and 0 means
     that there is no header.
     """
+    sheet: Annotated[Text | None, Affects.READING] = None
+    """The name of the sheet to read, if an Excel workbook has several with data."""
     reading_version: Annotated[PositiveCount, Field(le=READING_VERSION)] = READING_VERSION
     """The version of the rules for reading data. Only
     [older runs](your-data.md#runs-from-before-datareading_version) need version 1.

@@ -7,6 +7,7 @@ from pydantic import BaseModel, RootModel
 
 FindingKind = Literal[
     "other_file",
+    "other_sheet",
     "uncommitted_file",
     "overwritten_file",
     "missing_file",
@@ -36,6 +37,7 @@ FindingKind = Literal[
 ]
 _DESCRIPTIONS: dict[FindingKind, str] = {
     "other_file": "Files passed over, for their suffix",
+    "other_sheet": "Sheets of a workbook passed over (see data.sheet)",
     "uncommitted_file": "Files left out, which Databricks has not committed",
     "overwritten_file": "Files left out, which a later Databricks write replaced",
     "missing_file": "Files that Databricks has committed and that are not there, as in an unfinished copy",

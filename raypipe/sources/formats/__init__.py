@@ -53,6 +53,7 @@ class FileContents:
     statistics: Callable[[int, str], pq.Statistics | None] = lambda group, column: None
     sample: pa.RecordBatch | None = None  # the first rows, if they had to be read anyway
     likely_decimal: DecimalMark | None = None
+    int96_columns: frozenset[str] = frozenset()  # Spark's timestamps, which are in UTC but have no zone in the schema
 
 
 @dataclass(frozen=True)

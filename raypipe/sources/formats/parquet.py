@@ -39,7 +39,10 @@ def describe(location: Location, hints: CsvHints) -> FileContents:
     for name in _find_range_indexes(schema, metadata.num_rows):
         schema = schema.append(pa.field(name, pa.int64()))
     row_groups = {group: metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)}
-    return FileContents(schema, row_groups, statistics=statistics)
+    timestamps = [field.name for field in schema if pa.types.is_timestamp(field.type) and not field.type.tz]
+    leaves = map(metadata.schema.column, range(metadata.num_columns) if timestamps else ())
+    int96_columns = frozenset(leaf.path for leaf in leaves if leaf.physical_type == "INT96")
+    return FileContents(schema, row_groups, statistics=statistics, int96_columns=int96_columns)
 
 
 def batches(location: Location, reading: ReadRequest) -> Iterator[pa.RecordBatch]:
