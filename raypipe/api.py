@@ -17,7 +17,7 @@ from raypipe.console import Console
 from raypipe.job import Job
 from raypipe.job.values import as_list
 from raypipe.run import Data, Forecasts, PathLike, Run
-from raypipe.timeline.grid import TimeValue
+from raypipe.timeline.clock import TimeValue
 
 JobLike = Job | PathLike | dict[str, Any]
 

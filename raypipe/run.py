@@ -26,7 +26,7 @@ from raypipe.models.saved import SavedModel
 from raypipe.storage.location import Location
 from raypipe.storage.parquet import read_parquet
 from raypipe.storage.run_folder import open_run
-from raypipe.timeline.grid import TimeValue
+from raypipe.timeline.clock import TimeValue
 
 if TYPE_CHECKING:
     import pandas as pd

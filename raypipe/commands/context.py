@@ -51,7 +51,8 @@ class Workload:
     @property
     def is_small(self) -> bool:
         """Whether the stages are done sooner without starting a cluster."""
-        return self.source.rows * len(column_roles(self.source.data)) <= self.max_values_in_process
+        sources = [self.source, *(join.source for join in self.source.joins)]
+        return sum(source.rows * len(column_roles(source.data)) for source in sources) <= self.max_values_in_process
 
 
 def is_cluster_given(address: str | None) -> bool:
@@ -121,8 +122,10 @@ class CommandContext:
     def _needs_of_a_node(self) -> Iterator[list["Need"]]:
         from raypipe.cluster.node_checks import Need, marked
 
-        workload, file = self.workload, self.workload.source.parts[0].location
-        needs = [Need(file, str(file), "Put the data on a shared file system or object storage.")]
+        workload = self.workload
+        sources = [workload.source, *(join.source for join in workload.source.joins)]
+        files = [source.parts[0].location for source in sources]
+        needs = [Need(file, str(file), "Put the data on a shared file system or object storage.") for file in files]
         if workload.model:
             needs.append(
                 Need(workload.model, str(workload.model), "Put the run on a shared file system or object storage.")

@@ -111,6 +111,8 @@ def forecast_and_report(request: ForecastRequest, context: CommandContext) -> Fo
     summary = publish_forecasts(request, family.write_forecasts, context)
     for line in summary.findings.lines():
         console.info(line)
+    for warning in summary.warnings:
+        console.warn(warning)
     if summary.inside_training:
         console.warn(
             f"{family.inside_training_warning.format(count=summary.inside_training)}. "

@@ -14,11 +14,13 @@ from raypipe.dataset.calendar import require_known_place
 from raypipe.dataset.data_report import DataReport
 from raypipe.dataset.gather import rows_per_task
 from raypipe.job import Job
+from raypipe.sources.calendar_file import read_planned_times
 from raypipe.sources.filters import Selection
-from raypipe.sources.source import Source, inspect_source
+from raypipe.sources.inspection import inspect_source
+from raypipe.sources.source import Source
 from raypipe.storage.lease import LeaseLost, LeaseTaken, wait_for_lease
 from raypipe.storage.location import Location, require_writable
-from raypipe.timeline.frequency import parse_frequency
+from raypipe.timeline.choice import check_calendar_settings
 from raypipe.units import format_bytes, format_count
 
 
@@ -34,8 +36,8 @@ def prepare(job: Job, address: str | None, console: Console) -> DataReport:
 def check_source(job: Job) -> Source:
     """Find the job's files, and make all the checks that need only their footers."""
     source = inspect_source(job.data, Selection.for_training(job.data), ignored=[Location.of(job.storage)])
-    if job.data.frequency is not None:
-        parse_frequency(job.data.frequency, integer_time=source.clock[0])
+    check_calendar_settings(job.data, source.clock[0], source.reader.time_parser.has_labels)
+    read_planned_times(source)  # only forecasts need them, but a wrong file should not wait until then
     if job.data.holidays and not job.data.holidays_column:
         require_known_place(job.data.holidays, job.data)
     if job.validation.start is not None:
@@ -82,6 +84,7 @@ def _fill_cache(context: CommandContext, cache: Cache) -> Manifest:
 def _require_room(context: CommandContext, source: Source, cache: Cache) -> None:
     data = source.data
     blocks, scratch = budget.block_bytes(data, source.rows), budget.scratch_bytes(data, source.rows)
+    scratch += sum(budget.scratch_bytes(join.source.data, join.source.rows) for join in source.joins)
     memory = budget.task_bytes(data, min(source.rows, rows_per_task(data)))
     context.console.info(
         f"Preparing {source.describe_rows()} from {format_count(len(source.parts), 'file')}. That takes "
@@ -99,3 +102,5 @@ def _require_room(context: CommandContext, source: Source, cache: Cache) -> None
 def _show_report(console: Console, report: DataReport) -> None:
     for line in report.lines():
         console.info(line)
+    for warning in report.warnings:
+        console.warn(warning)

@@ -106,8 +106,10 @@ def hold_run(folder: Location) -> Iterator[None]:
 def _next_command(job: Job, manifest: Manifest) -> str:
     run = RunFolder.of(job).root
     words = ["raypipe", "predict", run.shown() if run.is_local else without_secrets(run.uri), "--out", "forecasts"]
-    if job.data.known_columns and not manifest.has_future_rows:
-        # Only the held-out period then has the known inputs that a forecast needs.
+    lacks_inputs = job.data.known_columns and not job.data.join
+    lacks_times = job.data.frequency == "observed" and not job.data.calendar_path
+    if (lacks_inputs or lacks_times) and not manifest.has_future_rows:
+        # Only the held-out period then has what a forecast needs.
         origin = manifest.last_observed_step + 1 - job.window.max_prediction_length
         words += ["--origin", manifest.grid.show(origin)]
     return shlex.join(words)

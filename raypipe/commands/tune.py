@@ -10,7 +10,9 @@ from raypipe.console import Console
 from raypipe.dataset.cache import Cache, Manifest
 from raypipe.errors import InputError, RaypipeError
 from raypipe.job import Job
+from raypipe.job.join import JoinSettings
 from raypipe.job.stored import write_job
+from raypipe.job.values import as_list
 from raypipe.models.kind import kind_of
 from raypipe.storage.location import Location, require_writable
 from raypipe.storage.run_folder import RunFolder
@@ -104,8 +106,9 @@ def _validated_at_rungs(job: Job, manifest: Manifest) -> Job:
 def _with_absolute_paths(job: Job) -> Job:
     """Trials start in other folders."""
     job.storage = Location.of(job.storage).uri
-    job.data.path = [Location.of(path).uri for path in job.data.paths]
-    job.data.static_path = [Location.of(path).uri for path in job.data.static_path]
+    data = job.data.converted_paths(lambda path: Location.of(path).uri)
+    job.data.path, job.data.static_path = as_list(data["path"]), data["static_path"]
+    job.data.join, job.data.calendar_path = [JoinSettings(**table) for table in data["join"]], data["calendar_path"]
     if job.train.init_from:
         job.train.init_from = Location.of(job.train.init_from).uri
     return job

@@ -20,7 +20,7 @@ from raypipe.storage.documents import Document
 from raypipe.storage.lease import LEASE_FILES
 from raypipe.storage.location import Location, portable_path
 from raypipe.storage.parquet import write_parquet
-from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.stored import StoredGrid
 
 CACHE_FOLDER = "_cache"
 BLOCK_DIGEST_LENGTH = 32  # in hexadecimal digits, like the next
@@ -42,7 +42,7 @@ class Manifest(Document):
 
     format_version: int = 1
     fingerprint: str  # of the content, so the same rows in other files have the same one
-    grid: TimeGrid
+    grid: StoredGrid
     last_observed_step: int
     has_future_rows: bool
     report: DataReport
@@ -83,16 +83,15 @@ class Cache:
     def of(cls, job: Job, source: Source) -> "Cache":
         """Find the cache for the current state of these files, and for the settings that shape the blocks.
 
-        A cache of reading version 1 is used if it has the same content as a new one would.
+        A cache of an earlier reading version is used if it has the same content as a new one would.
         """
         stamp = stamp_of(source.listings)
-        own = cls(cache_root(job) / cache_key(job, stamp, job.data.reading_version))
-        earlier = cls(cache_root(job) / cache_key(job, stamp, reading_version=1))
-        if own != earlier and source.reads_as_version_1:
+        for version in range(source.earliest_version, job.data.reading_version):
+            earlier = cls(cache_root(job) / cache_key(job, stamp, version))
             manifest = earlier.manifest()
             if manifest and not manifest.report.missing_steps:  # without gaps, the versions agree
                 return earlier
-        return own
+        return cls(cache_root(job) / cache_key(job, stamp, job.data.reading_version))
 
     @property
     def manifest_file(self) -> Location:
@@ -133,7 +132,7 @@ class Cache:
         self.empty()
         origin = CacheOrigin(
             paths=[portable_path(path) for path in job.data.paths],
-            side_paths=[portable_path(path) for path in job.data.static_path],
+            side_paths=[portable_path(path) for path in job.data.side_paths],
             stamp=stamp_of(source.listings),
         )
         origin.write(self.origin_file)

@@ -30,8 +30,8 @@ _HASHED_NEXT_IF_SET = (
     *("missing_values", "decimal", "encoding", "delimiter", "header_line"),
 )
 
-# The stamp covers the files of `static_path`, and `cache_key` adds the versions itself.
-_HASHED_ELSEWHERE = ("static_path", "reading_version", "target_version")
+# The stamp covers the files of the other tables, and `cache_key` adds the versions itself.
+_HASHED_ELSEWHERE = ("static_path", "calendar_path", "reading_version", "target_version")
 
 
 def cache_key(job: Job, stamp: str, reading_version: int) -> str:
@@ -54,6 +54,8 @@ def cache_key(job: Job, stamp: str, reading_version: int) -> str:
 def _settings_to_hash(section: Section, always_hashed: tuple[str, ...]) -> dict[str, Any]:
     """Return the settings of one section that count for the key, in the order in which they are hashed."""
     values = section.model_dump()
+    for table in values.get("join", []):
+        del table["path"]  # the stamp covers its files, and a path may hold credentials
     fields = type(section).model_fields
     optional = set(section.keys_marked(Affects.CACHE, Affects.READING)) - {*always_hashed, *_HASHED_ELSEWHERE}
     changed = {key for key in optional if values[key] != fields[key].default}

@@ -28,6 +28,8 @@ class DataReport(BaseModel):
     rows_outside_series: int = 0
     splits_at_gaps: int = 0
     findings: Findings = Findings()
+    calendar: str = ""  # describes steps that are not evenly spaced
+    warnings: list[str] = []
 
     def __add__(self, other: "DataReport") -> "DataReport":
         merged = {name: value + getattr(other, name) for name, value in self}
@@ -48,6 +50,7 @@ class DataReport(BaseModel):
         unit = "rows" if self.features else "windows"
         return [
             f"{self.size} make {counts} {unit}.",
+            *([self.calendar] if self.calendar else []),
             *self._lines_on_series_without_windows(),
             *self._lines_on_repairs(),
             *self.findings.lines(),

@@ -1,4 +1,4 @@
-"""Finds where gaps split a series, and checks the inferred frequency against the gaps."""
+"""Finds where gaps split a series, and how far one that stops goes on with zeros."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -6,15 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from raypipe.dataset.panel import Panel
-from raypipe.errors import InputError
 from raypipe.job import Job
-from raypipe.timeline.grid import TimeGrid
 
 _NO_LIMIT = 1 << 62
-_MIN_DISTANCES = 8  # fewer say too little about the frequency
-_MIN_SHARE_NEAR_MEDIAN = 0.8
-_NEAR_MEDIAN_TOLERANCE = 0.12  # months have 28 to 31 days
-_ABOUT_A_MONTH = ("4W", "29D", "30D", "31D", "20B", "21B", "22B", "23B")
 
 
 class ObservedSpans(NamedTuple):
@@ -76,23 +70,15 @@ def longest_gap(job: Job) -> int:
     return _NO_LIMIT
 
 
-def require_plausible_frequency(distances: Counter[int], grid: TimeGrid, column: str) -> None:
-    """Refuse an inferred frequency that is finer than the usual distance between the observed times.
+def stop_in_training(first: np.ndarray, last: np.ndarray, job: Job, last_of_all: int) -> np.ndarray:
+    """Find the step after the last that each series is trained on. `first` and `last` are those of its targets.
 
-    One stray time is enough to cause that, and it makes nearly all of the grid a gap.
+    Under `gaps: zero`, a series goes on with zeros to the end of the data. But it does so for no longer than it had
+    run, or than one window if that is longer, so that products which are long gone do not fill the data set.
     """
-    total = distances.total()
-    if total < _MIN_DISTANCES:
-        return
-    lengths, counts = np.array(sorted(distances.items())).T
-    median = int(lengths[np.searchsorted(np.cumsum(counts), total / 2)])
-    is_near_median = np.abs(lengths - median) <= _NEAR_MEDIAN_TOLERANCE * median
-    if median > 1 and counts[is_near_median].sum() >= _MIN_SHARE_NEAR_MEDIAN * total:
-        step = grid.model_copy(update={"size": grid.size * median}).frequency
-        if step in _ABOUT_A_MONTH and len(lengths) > 2:
-            step = "M"
-        raise InputError(
-            f"In the column {column!r}, a series' times are mostly {step} apart, but some lie between those steps, "
-            f"which makes the frequency {grid.frequency}. Set data.frequency to {step}, with data.snap_times to move "
-            f"them onto its steps, or to {grid.frequency} if the rest are gaps."
-        )
+    if not job.data.continues_with_zeros or job.validation.align == "series":
+        return last + 1
+    has_targets = first <= last
+    lengths = np.where(has_targets, last, 0) - np.where(has_targets, first, 0) + 1
+    max_zeros = np.maximum(lengths, job.window.max_encoder_length + job.window.max_prediction_length)
+    return np.where(has_targets, np.minimum(last + max_zeros, last_of_all), last) + 1

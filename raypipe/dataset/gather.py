@@ -5,12 +5,11 @@ Each scatter task writes files that have one record batch for each bucket. Where
 batches would be tiny, rows go into groups of buckets first, and each group is scattered again.
 """
 
-import operator
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -31,8 +30,8 @@ from raypipe.sources.side_tables import require_some_match
 from raypipe.sources.source import Source, no_rows_pass_error
 from raypipe.storage.batch_files import join_into_tables, read_batch, write_batches
 from raypipe.storage.location import Location
-from raypipe.timeline.frequency import TimeSummary
 from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.summary import TimeSummary
 
 VALUES_PER_TASK = 10_000_000
 MAX_BUCKETS = 1 << 16
@@ -109,21 +108,24 @@ def rows_per_task(data: DataSettings) -> int:
 
 
 def split_into_pieces(
-    rows: pa.Table, data: DataSettings, grid: TimeGrid, hash_ranges: int = MAX_BUCKETS
+    rows: pa.Table, data: DataSettings, grid: TimeGrid, hash_ranges: int = MAX_BUCKETS, until: int | None = None
 ) -> Iterator[pa.Table]:
     """Yield a bucket's rows in pieces that a task can still hold once their gaps are filled.
 
-    Rows are only cut between hash ranges, so each series stays whole.
+    Rows are only cut between hash ranges, so each series stays whole. Under `gaps: zero`, series may be filled up to
+    the step `until`.
     """
     task_rows = rows_per_task(data)
     times = rows["time"].to_numpy()
     first_step, last_step = grid.steps_from(np.array([times.min(), times.max()]))
-    max_steps = len(pc.unique(rows["hash"])) * (last_step - first_step + 1.0)
+    earliest_end = until if until is not None and data.gaps == "zero" else first_step
+    max_steps = len(pc.unique(rows["hash"])) * (max(last_step, earliest_end) - first_step + 1.0)
     if max_steps <= _MAX_TASK_OVERLOAD * task_rows:
         yield rows
         return
     series = rows.group_by("hash", use_threads=False).aggregate([("time", "min"), ("time", "max")]).sort_by("hash")
-    lengths = grid.steps_from(series["time_max"].to_numpy()) - grid.steps_from(series["time_min"].to_numpy()) + 1.0
+    last_steps = np.maximum(grid.steps_from(series["time_max"].to_numpy()), earliest_end)
+    lengths = last_steps - grid.steps_from(series["time_min"].to_numpy()) + 1.0
     steps_before = np.cumsum(lengths) - lengths  # [series]
     used_ranges, first_series = np.unique(hash_range(series["hash"].to_numpy(), hash_ranges), return_index=True)
     piece_of_range = steps_before[first_series] // task_rows
@@ -181,23 +183,22 @@ def _scatter_source(
 
     batch_sizes = {}
     slot_sizes = np.zeros(MAX_BUCKETS, np.int64)
-    time_summaries = []
+    times = None
     sample = None
     findings = Findings() + source.findings
     for files, task_findings in executor.map("read", work, tasks):
         findings.include(task_findings)
         for file in files:
             batch_sizes[file.name] = file.slot_sizes.reshape(batches_per_file, -1).sum(axis=1)
-            time_summaries.append(file.times)
+            times = (times | file.times) if times else file.times
             slot_sizes += file.slot_sizes
             sample = (sample | file.sample) if sample and file.sample else file.sample
 
-    if not time_summaries and source.reader.selection.conditions:
+    if times is None and source.reader.selection.conditions:
         raise no_rows_pass_error()
-    if not time_summaries:
+    if times is None:
         raise InputError("The files hold no values. Check data.path and data.target.")
     require_some_match(source.reader.side_tables, findings, int(slot_sizes.sum()))
-    times = reduce(operator.or_, time_summaries)
     return Buckets(folder, [list(batch_sizes)], bucket_count, slot_sizes, times, findings, sample), batch_sizes
 
 

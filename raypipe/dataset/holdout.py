@@ -8,7 +8,7 @@ import pyarrow as pa
 from raypipe.hashing import mix
 from raypipe.job.validation import ValidationSettings
 from raypipe.sources.source import Source
-from raypipe.timeline.frequency import TimeSummary, find_grid
+from raypipe.timeline.summary import TimeSummary
 
 _SAMPLED_ROWS = 4096
 
@@ -71,7 +71,7 @@ class Holdout:
         if validation.start is not None:
             return cls(int(source.parse_time(validation.start, "validation.start")[0]))
         if validation.length and source.data.frequency:
-            grid = find_grid(times, source.data.frequency, *source.clock)
+            grid = source.find_grid(times)
             stop_step = grid.steps_from(np.array([times.last_observed + 1]))
             return cls(int(grid.times(stop_step - validation.length)[0]))
         if validation.length:

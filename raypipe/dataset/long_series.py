@@ -21,6 +21,7 @@ from raypipe.dataset.target.summary import TargetSummary, candidate_season
 from raypipe.dataset.tiles import LongSeries
 from raypipe.job import Job
 from raypipe.job.inputs import Inputs
+from raypipe.sources.findings import Findings
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,10 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
     held_out = length - (job.validation.length or 0) if cutoff is None else cutoff - series.first
     held_out = min(max(held_out, 0), length)
     totals = _TileTotals(job, series.first, held_out, candidate_season(job, series.grid))
+    unmatched = Findings()
     for panel in series.panels():
         totals.add(panel)
+        unmatched.include(panel.count_unmatched(series.grid))
 
     observed = totals.observed_spans()
     spans = observed.bridged(longest_gap(job))
@@ -95,6 +98,7 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
     report = describe_series(
         series.keys, series.rows, length, spans, cutoffs, segments, totals.repairs, totals.unfilled
     )
+    report.findings.include(unmatched)
     if not length:
         table = build_series_table(series.keys, _no_scales(), np.array([-1]), np.array([-1]))
         return FitResult([], table, report, Counter(), None, {}), None

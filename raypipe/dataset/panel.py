@@ -1,17 +1,21 @@
 """Lays series end to end on the time grid, merges their duplicate rows and fills their gaps."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.dataset.calendar import calendar_labels
+from raypipe.dataset.joins.lookup import JoinedTable, JoinedValues
 from raypipe.dataset.panel_layout import PanelLayout
 from raypipe.dataset.series import Labels, SeriesRows, format_series_key
 from raypipe.errors import RowError
 from raypipe.job.data import DataSettings
 from raypipe.job.inputs import Inputs
+from raypipe.sources.findings import Findings
 from raypipe.timeline.grid import TimeGrid
 
 
@@ -31,6 +35,19 @@ class Panel:
     labels: dict[str, Labels]
     repairs: Counter[str]  # counts for the fields of `DataReport` that have these names
     unfilled: Counter[str]  # how many values each real input lacked
+    unmatched: dict[str, np.ndarray] = field(default_factory=dict)  # by joined table: the rows that it has nothing for
+
+    def count_unmatched(self, grid: TimeGrid) -> Findings:
+        """Count the rows that each joined table has no row for, with the earliest as an example."""
+        findings = Findings()
+        for table, is_unmatched in self.unmatched.items():
+            positions = np.flatnonzero(is_unmatched)
+            if len(positions):
+                example = positions[np.argmin(self.layout.steps[positions])]
+                series = format_series_key(self.keys, self.layout.series[example])
+                shown = f"such as {grid.show(self.layout.steps[example])} of {series}"
+                findings.note("not_in_joined_table", len(positions), table, shown)
+        return findings
 
 
 class _RowPlacer:
@@ -68,12 +85,19 @@ class _RowPlacer:
 
 
 def build_panel(
-    rows: SeriesRows, data: DataSettings, grid: TimeGrid, stop: np.ndarray, horizon: int = 0, may_be_new: bool = False
+    rows: SeriesRows,
+    data: DataSettings,
+    grid: TimeGrid,
+    stop: np.ndarray,
+    horizon: int = 0,
+    may_be_new: bool = False,
+    joins: Sequence[JoinedTable] = (),
 ) -> Panel:
     """Build the panel of these rows, treating duplicates and gaps as `data` says.
 
     Each series reaches from its first observed target up to its step `stop`, and then has `horizon` steps to forecast.
-    With `may_be_new`, a series without any target has those steps too.
+    With `may_be_new`, a series without any target has those steps too. The `joins` give their inputs at all steps,
+    where the rows have no value of their own.
     """
     inputs = Inputs.of(data)
     layout = PanelLayout.of(rows, grid, stop, horizon, may_be_new)
@@ -90,6 +114,7 @@ def build_panel(
     observed = ~np.isnan(target)
     weight = 1.0 if rows.weight is None else _fill_forward(placer.place_numbers(rows.weight), layout)
 
+    joined = [table.look_up(rows.keys, layout, grid) for table in joins]
     reals = {name: _static_values(rows, name, rows.reals[name]) for name in inputs.static_reals}
     unfilled = Counter({name: int(np.isnan(values).sum()) for name, values in reals.items()})
     for name in inputs.varying_reals:
@@ -97,10 +122,12 @@ def build_panel(
             values = grid.times(layout.steps).astype(float)
         else:
             values = placer.place_numbers(rows.reals[name])
+        for table_values in (table.reals[name] for table in joined if name in table.reals):
+            values = np.where(np.isnan(values), table_values, values)
         unfilled[name] = int((np.isnan(values) & observed & (placer.row_counts > 0)).sum())
         reals[name] = _fill_forward(values, layout)
 
-    labels = _lay_out_labels(rows, data, grid, layout, placer)
+    labels = _lay_out_labels(rows, data, grid, layout, placer, joined)
     repairs = Counter(
         duplicate_rows=placer.duplicate_rows, missing_steps=int(is_gap.sum()), rows_outside_series=placer.rows_outside
     )
@@ -114,6 +141,10 @@ def build_panel(
         labels=labels,
         repairs=repairs,
         unfilled=unfilled,
+        unmatched={
+            table.source.name: (placer.row_counts > 0) & ~values.is_matched
+            for table, values in zip(joins, joined, strict=True)
+        },
     )
 
 
@@ -123,7 +154,12 @@ def _fill_forward(values: np.ndarray, layout: PanelLayout) -> np.ndarray:
 
 
 def _lay_out_labels(
-    rows: SeriesRows, data: DataSettings, grid: TimeGrid, layout: PanelLayout, placer: _RowPlacer
+    rows: SeriesRows,
+    data: DataSettings,
+    grid: TimeGrid,
+    layout: PanelLayout,
+    placer: _RowPlacer,
+    joined: list[JoinedValues],
 ) -> dict[str, Labels]:
     # An empty label in a row means "none", as in a holiday column, so only absent rows are filled.
     last_with_row = layout.last_present(placer.row_counts > 0)
@@ -133,8 +169,10 @@ def _lay_out_labels(
     for name in inputs.varying_categoricals:
         if name in inputs.calendar:
             labels[name] = calendar_labels(inputs.calendar[name], data, grid, layout, statics)
-        else:
-            labels[name] = placer.place_labels(rows.labels[name])[last_with_row]
+            continue
+        from_tables = [table.labels[name] for table in joined if name in table.labels]
+        own = placer.place_labels(rows.labels[name])
+        labels[name] = reduce(Labels.filled_from, from_tables, own) if from_tables else own[last_with_row]
     return labels
 
 

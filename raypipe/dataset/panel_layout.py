@@ -40,7 +40,7 @@ class PanelLayout:
         is_new = ~has_history & (stop > BEFORE_ALL) & may_be_new
         start = np.select([has_history, is_new], [start, stop])
         history = np.where(has_history, stop - start, 0)
-        if history.sum(dtype=float) > _max_steps(len(rows.step)):
+        if _has_too_many_steps(rows, history, stop):
             row_counts = np.bincount(rows.series, minlength=len(start))
             worst = int(np.argmax(history - row_counts))
             files = rows.files_of(worst, start[worst], stop[worst] - 1)
@@ -88,6 +88,16 @@ def require_dense(series_name: str, rows: int, start: int, stop: int, grid: Time
     """Refuse a series that has too few rows for its time steps from `start` up to `stop`."""
     if stop - start > _max_steps(rows):
         raise _too_sparse_error(series_name, rows, start, stop, grid)
+
+
+def _has_too_many_steps(rows: SeriesRows, history: np.ndarray, stop: np.ndarray) -> bool:
+    """The steps after a series' last target are not held against it. A product that is no longer sold has many."""
+    max_steps = _max_steps(len(rows.step))
+    if history.sum(dtype=float) <= max_steps:
+        return False
+    has_history = history > 0
+    trailing = stop[has_history] - 1 - rows.last_step(rows.observed)[has_history]
+    return bool(history.sum(dtype=float) - trailing.clip(0, limits.TRAILING_STEPS).sum() > max_steps)
 
 
 def _max_steps(rows: int) -> int:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -11,12 +12,15 @@ import pyarrow as pa
 
 from raypipe.dataset import blocks, budget
 from raypipe.dataset.cache import BLOCK_DIGEST_LENGTH, FINGERPRINT_LENGTH, BlockEntry, Cache, Manifest
+from raypipe.dataset.checks.calendar import calendar_warnings, require_plausible_frequency, require_right_zone
+from raypipe.dataset.checks.ids import white_space_warnings
 from raypipe.dataset.data_report import DataReport
 from raypipe.dataset.encoders import Encoders, EncoderSummary, fit_encoders, report_unseen_labels
 from raypipe.dataset.fitted import FitResult
-from raypipe.dataset.gaps import require_plausible_frequency
+from raypipe.dataset.gaps import stop_in_training
 from raypipe.dataset.gather import rows_per_task, scatter_to_buckets
 from raypipe.dataset.inheritance import extend_encoders, inherited_encoders
+from raypipe.dataset.joins.scatter import scatter_joined_tables
 from raypipe.dataset.long_series import Outline, encode_long_series, fit_long_series
 from raypipe.dataset.packing import Arrays, pack, to_bytes
 from raypipe.dataset.series import Labels
@@ -30,7 +34,6 @@ from raypipe.hashing import range_count
 from raypipe.job import Job
 from raypipe.sources import wide_layout
 from raypipe.sources.source import Source
-from raypipe.timeline.frequency import find_grid
 from raypipe.timeline.grid import TimeGrid
 
 
@@ -42,26 +45,34 @@ def build_series_cache(
     on_counted: Callable[[DataReport], None],
 ) -> Manifest:
     """Fill the cache with the source's series. `on_counted` gets the report before the encode stage begins."""
-    with scatter_to_buckets(source, cache.folder, executor) as buckets:
-        grid = find_grid(buckets.times, job.data.frequency, *source.clock)
-        buckets, long_series = set_long_series_apart(buckets, job.data, grid, executor)
-        reader = PieceReader(job, buckets, grid, shared_cutoff(job.validation, source, grid, buckets.times))
+    with (
+        scatter_joined_tables(source, cache.folder, executor) as joins,
+        scatter_to_buckets(source, cache.folder, executor) as buckets,
+    ):
+        require_right_zone(source, buckets.times)
+        grid = source.find_grid(buckets.times)
+        buckets, long_series = set_long_series_apart(buckets, job.data, grid, executor, joins)
+        reader = PieceReader(job, buckets, grid, shared_cutoff(job.validation, source, grid, buckets.times), joins)
         fit = _FitStage(reader, long_series, executor)
+        series = pa.concat_tables(fit.series_tables)
         if job.data.frequency is None and job.data.reading_version > 1 and job.data.time:
-            require_plausible_frequency(fit.distances, grid, job.data.time)
+            require_plausible_frequency(fit.distances, grid, job.data.time_column)
+        fit.report.calendar = grid.describe() or ""
+        fit.report.warnings = calendar_warnings(source, grid, buckets.times)
         _require_windows(fit.report, job, grid.show_time(buckets.times.last_observed))
+        _require_some_match(fit.report, source)
+        fit.report.warnings += white_space_warnings(series, job.data.group_ids)
         if job.data.layout == "wide" and not source.reader.selection.conditions:
             wide_layout.note_empty_series(source.parts, fit.series_tables, fit.report.findings)
         on_counted(fit.report)
         budget.require_disk(cache.folder.parent, budget.block_bytes(job.data, fit.report.time_steps))
         entries = _run_encode_stage(fit, reader, cache, executor)
 
-    series = pa.concat_tables(fit.series_tables)
     encoders_json = fit.encoders.to_json()
     manifest = Manifest(
         fingerprint=_fingerprint(encoders_json, grid, series, entries),
         grid=grid,
-        last_observed_step=int(grid.steps_from(np.array([buckets.times.last_observed]))[0]),
+        last_observed_step=reader.last_observed_step,
         has_future_rows=buckets.times.last > buckets.times.last_observed,
         report=fit.report,
         blocks=entries,
@@ -89,7 +100,7 @@ def _require_windows(report: DataReport, job: Job, last_target: str) -> None:
         finding = f"the longest series has {report.longest_training_run:,} before the cutoff"
         if report.splits_at_gaps:
             finding += " and between the gaps that split it (see data.max_gap)"
-        raise _too_short_error(job, finding)
+        raise _too_short_error(job, finding, report.warnings)
     if not report.validation_windows and job.validation.length != 0:
         raise InputError(
             f"No series has a validation window, which needs {job.window.max_prediction_length} held-out time "
@@ -99,14 +110,26 @@ def _require_windows(report: DataReport, job: Job, last_target: str) -> None:
         )
 
 
-def _too_short_error(job: Job, finding: str) -> InputError:
+def _too_short_error(job: Job, finding: str, warnings: Iterable[str] = ()) -> InputError:
     window = job.window
     return InputError(
         f"All series are too short to train on: a window needs {window.shortest} time steps "
         f"(window.min_encoder_length {window.min_encoder_length} + window.max_prediction_length "
         f"{window.max_prediction_length}), and {finding}. Lower those, hold out less with validation.length "
-        "or validation.start, or check data.group_ids."
+        "or validation.start, or check data.group_ids." + "".join(f"\n{warning}" for warning in warnings)
     )
+
+
+def _require_some_match(report: DataReport, source: Source) -> None:
+    rows_in_series = report.rows - report.rows_outside_series - report.duplicate_rows
+    for join in source.joins:
+        unmatched = report.findings.root.get("not_in_joined_table", {}).get(join.name)
+        if unmatched and unmatched.count >= rows_in_series:
+            as_of = f", or set {join.setting}.match=as_of if its rows hold until the next"
+            raise InputError(
+                f"The joined table {join.name} matches no row of the data, {unmatched.example}. Write the ids and "
+                f"times alike in both{as_of if join.settings.match == 'exact' else ''}."
+            )
 
 
 class _FitStage:
@@ -117,7 +140,9 @@ class _FitStage:
 
     def __init__(self, reader: PieceReader, long_series: list[LongSeries], executor: Executor) -> None:
         self.series_tables: list[pa.Table] = []
-        self.report = DataReport(findings=reader.buckets.findings)
+        self.report = DataReport(
+            findings=sum((table.buckets.findings for table in reader.joins), reader.buckets.findings)
+        )
         self.distances = Counter[int]()
         self.first_series: list[int] = []  # the number of each bucket's first series
         self.outlines: list[tuple[Outline, int]] = []  # each with the number of its series
@@ -148,7 +173,10 @@ class _FitStage:
                 yield from result.summaries
         self.steps_in_buckets = self.report.time_steps
         fit_long = partial(fit_long_series, job=reader.job, cutoff=reader.cutoff)
-        for result, outline in executor.map("fit", fit_long, long_series):
+        continued = [_continue_with_zeros(series, reader) for series in long_series]
+        continued_count = sum(new.last > old.last for new, old in zip(continued, long_series, strict=True))
+        self.report.findings.note("continued_with_zeros", continued_count)
+        for result, outline in executor.map("fit", fit_long, continued):
             if outline is not None:
                 self.outlines.append((outline, self.report.series))
             self._record(result)
@@ -163,6 +191,11 @@ class _FitStage:
             for name, labels in result.static_labels.items():
                 self._static_labels[name].append(labels)
         self._untrained_labels += [summary.untrained_labels for summary in result.summaries]
+
+
+def _continue_with_zeros(series: LongSeries, reader: PieceReader) -> LongSeries:
+    stop = stop_in_training(np.array([series.first]), np.array([series.last]), reader.job, reader.last_observed_step)
+    return replace(series, last=int(stop[0]) - 1)
 
 
 def _run_encode_stage(fit: _FitStage, reader: PieceReader, cache: Cache, executor: Executor) -> list[BlockEntry]:

@@ -31,7 +31,7 @@ from raypipe.job.data import DataSettings
 from raypipe.sources.canonical_rows import lists_to_matrix
 from raypipe.sources.source import Source
 from raypipe.storage.batch_files import join_into_tables
-from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.regular import RegularGrid
 
 _IDENTITY_SCALER = (0.0, 1.0)
 
@@ -185,7 +185,7 @@ def build_table_cache(
     integer_time, zone = source.clock
     manifest = Manifest(
         fingerprint=hashlib.sha256(encoders_json + block_digests).hexdigest()[:FINGERPRINT_LENGTH],
-        grid=TimeGrid(unit="integer" if integer_time else "microsecond", size=1, anchor=0, zone=zone),
+        grid=RegularGrid(unit="integer" if integer_time else "microsecond", size=1, anchor=0, zone=zone),
         last_observed_step=buckets.times.last_observed,
         has_future_rows=False,
         report=report,

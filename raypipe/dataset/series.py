@@ -40,6 +40,16 @@ class Labels:
         """Return each row's label as text, or null where it is missing."""
         return self.values.take(pa.array(self.codes, mask=self.codes < 0))
 
+    def filled_from(self, other: "Labels") -> "Labels":
+        """Take the other labels in the rows where these are missing."""
+        if not len(self.values):
+            return other
+        both = Labels.of(pa.concat_arrays([self.values, other.values]))
+        positions = np.where(
+            self.codes >= 0, self.codes, np.where(other.codes >= 0, other.codes + len(self.values), -1)
+        )
+        return Labels(np.append(both.codes, np.int32(-1))[positions], both.values)
+
     def distinct(self) -> pa.Array:
         """Return the values that at least one row has, in sorted order."""
         counts = np.bincount(self.codes + 1, minlength=len(self.values) + 1)  # the first counts the missing values
@@ -97,7 +107,8 @@ def keys_of(rows: pa.Table, data: DataSettings, positions: np.ndarray) -> pa.Tab
 
 def steps_of(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> np.ndarray:
     """Convert each row's time to its step on the grid."""
-    return grid.steps(rows["time"].to_numpy(), f"A time in the column {data.time_column!r}", rows["file"].to_numpy())
+    what = f"A time in the column {data.time_column!r}"
+    return grid.steps(rows["time"].to_numpy(), what, rows["file"].to_numpy(), are_snapped=data.snap_times != "none")
 
 
 def _number_series(labels: dict[str, Labels], group_ids: list[str], row_count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Fits and encodes the series that one task can hold whole, many at a time. `long_series` does so for the others."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,8 +11,9 @@ import pyarrow as pa
 from raypipe.dataset import blocks
 from raypipe.dataset.encoders import Encoders, summarize_panel
 from raypipe.dataset.fitted import FitResult, build_series_table, describe_series
-from raypipe.dataset.gaps import ObservedSpans, longest_gap
+from raypipe.dataset.gaps import ObservedSpans, longest_gap, stop_in_training
 from raypipe.dataset.gather import MAX_BUCKETS, Buckets, split_into_pieces
+from raypipe.dataset.joins.lookup import JoinedTable
 from raypipe.dataset.packing import Arrays
 from raypipe.dataset.panel import Panel, build_panel
 from raypipe.dataset.series import group_rows
@@ -29,6 +30,7 @@ class Piece:
     """Holds some series of a bucket, laid out, split and with their scales: all that fitting and encoding need."""
 
     rows: int
+    continued_series: int  # those that go on with zeros after their last target
     panel: Panel
     cutoffs: Cutoffs
     spans: ObservedSpans
@@ -47,17 +49,27 @@ class PieceReader:
     buckets: Buckets
     grid: TimeGrid
     cutoff: int | None  # see `split.shared_cutoff`
+    joins: Sequence[JoinedTable] = ()
+
+    @property
+    def last_observed_step(self) -> int:
+        """Return the last step at which any series has a target."""
+        return self.grid.step_from(self.buckets.times.last_observed)
 
     def read(self, bucket_numbers: Iterable[int], hash_ranges: int = MAX_BUCKETS) -> Iterator[Piece]:
         """Yield the series of these buckets a piece at a time. No piece ends inside one of the hash ranges."""
         table = self.buckets.read(bucket_numbers)
         if table is not None:
-            yield from map(self._build_piece, split_into_pieces(table, self.job.data, self.grid, hash_ranges))
+            until = self.last_observed_step if self.job.data.continues_with_zeros else None
+            yield from map(self._build_piece, split_into_pieces(table, self.job.data, self.grid, hash_ranges, until))
 
     def _build_piece(self, table: pa.Table) -> Piece:
         job = self.job
         rows = group_rows(table, job.data, self.grid)
-        panel = build_panel(rows, job.data, self.grid, stop=rows.last_step(rows.observed) + 1)
+        last = rows.last_step(rows.observed)
+        first = rows.first_step(rows.observed) if job.data.continues_with_zeros else last
+        stop = stop_in_training(first, last, job, self.last_observed_step)
+        panel = build_panel(rows, job.data, self.grid, stop, joins=self.joins)
         cutoffs = Cutoffs.of(panel, job.validation, self.cutoff)
         observed = ObservedSpans.observed_in(panel)
         spans = observed.bridged(longest_gap(job))
@@ -66,6 +78,7 @@ class PieceReader:
         first_origin = panel.layout.offsets[:-1] + max(job.window.min_encoder_length, 1)
         return Piece(
             rows=len(table),
+            continued_series=int((stop > last + 1).sum()),
             panel=panel,
             cutoffs=cutoffs,
             spans=spans,
@@ -93,19 +106,22 @@ def _fit_piece(piece: Piece, job: Job, grid: TimeGrid) -> FitResult:
     is_training = panel.observed & in_training
     last_trained = layout.start + piece.cutoffs.training_stop - layout.offsets[:-1] - 1
     last_observed = layout.start + layout.lengths - 1
+    report = describe_series(
+        keys=panel.keys,
+        rows=piece.rows,
+        time_steps=len(is_training),
+        spans=piece.spans,
+        cutoffs=piece.cutoffs,
+        segments=piece.segments,
+        repairs=panel.repairs,
+        unfilled=panel.unfilled,
+    )
+    report.findings.include(panel.count_unmatched(grid))
+    report.findings.note("continued_with_zeros", piece.continued_series)
     return FitResult(
         summaries=[summarize_panel(panel, Inputs.of(job.data), is_training, trained_scales)],
         series=build_series_table(panel.keys, trained_scales, last_trained, last_observed),
-        report=describe_series(
-            keys=panel.keys,
-            rows=piece.rows,
-            time_steps=len(is_training),
-            spans=piece.spans,
-            cutoffs=piece.cutoffs,
-            segments=piece.segments,
-            repairs=panel.repairs,
-            unfilled=panel.unfilled,
-        ),
+        report=report,
         distances=piece.distances,
         target=TargetSummary.of(
             panel, piece.level, in_training, candidate_season(job, grid), job.window.max_encoder_length

@@ -12,8 +12,8 @@ from raypipe.dataset.series import AFTER_ALL
 from raypipe.job import Job
 from raypipe.job.validation import ValidationSettings
 from raypipe.sources.source import Source
-from raypipe.timeline.frequency import TimeSummary
 from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.summary import TimeSummary
 
 Split = Literal["training", "validation"]
 SPLITS: tuple[Split, Split] = ("training", "validation")

@@ -4,7 +4,7 @@ A tile is a range of `TILE_STEPS` time steps.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.dataset.gather import Buckets, rows_per_task
+from raypipe.dataset.joins.lookup import JoinedTable
 from raypipe.dataset.moments import Moments
 from raypipe.dataset.panel import Panel, build_panel
 from raypipe.dataset.panel_layout import PanelLayout, require_dense
@@ -42,6 +43,7 @@ class LongSeries:
     last: int
     tiles: dict[int, list[tuple[Location, int]]]  # by tile number: the files and record batches that have its rows
     schema: pa.Schema
+    joins: Sequence[JoinedTable] = ()
 
     def count_rows_outside(self) -> int:
         """Count the rows before the series' first observed target and after its last."""
@@ -78,7 +80,7 @@ class LongSeries:
             tables.append(self._last_step_as_row(previous))
         rows = group_rows(pa.concat_tables(tables), self.data, self.grid)
         stop = min((tile + 1) * TILE_STEPS, self.last + 1)
-        return build_panel(rows, self.data, self.grid, np.array([stop]))
+        return build_panel(rows, self.data, self.grid, np.array([stop]), joins=self.joins)
 
     def _last_step_as_row(self, panel: Panel) -> pa.Table:
         """Build a canonical row that hands on to the next tile all that gap filling carries forward."""
@@ -137,11 +139,12 @@ def _without_first_step(panel: Panel, inputs: Inputs) -> Panel:
         weight=panel.weight[1:],
         reals=panel.reals | {name: panel.reals[name][1:] for name in inputs.varying_reals},
         labels=panel.labels | {name: panel.labels[name][rest] for name in inputs.varying_categoricals},
+        unmatched={table: is_unmatched[1:] for table, is_unmatched in panel.unmatched.items()},
     )
 
 
 def set_long_series_apart(
-    buckets: Buckets, data: DataSettings, grid: TimeGrid, executor: Executor
+    buckets: Buckets, data: DataSettings, grid: TimeGrid, executor: Executor, joins: Sequence[JoinedTable] = ()
 ) -> tuple[Buckets, list[LongSeries]]:
     """Copy the long series into tiles. Return the buckets without them, and the series in the order of their hashes."""
     max_rows = rows_per_task(data) // _LONG_SERIES_PER_TASK
@@ -149,7 +152,7 @@ def set_long_series_apart(
     if not crowded:
         return buckets, []
     work = partial(_tile_bucket, buckets=buckets, data=data, grid=grid, max_rows=max_rows)
-    long_series = [series for found in executor.map("tile", work, crowded) for series in found]
+    long_series = [replace(series, joins=joins) for found in executor.map("tile", work, crowded) for series in found]
     rows_by_hash = {series.keys["hash"][0].as_py(): series.rows for series in long_series}
     return buckets.without(rows_by_hash), long_series
 

@@ -87,7 +87,9 @@ def _lay_out_truth(rows: SeriesRows, windows: ForecastWindows, request: Forecast
     stop_steps = windows.origins + request.job.window.max_prediction_length
     if request.data.gaps != "zero" or origin.step is None:
         stop_steps = np.minimum(stop_steps, rows.last_step(rows.observed) + 1)
-    return build_panel(rows, request.data, request.grid, np.where(windows.is_skipped, BEFORE_ALL, stop_steps))
+    return build_panel(
+        rows, request.data, request.grid, np.where(windows.is_skipped, BEFORE_ALL, stop_steps), joins=request.joins
+    )
 
 
 def _build_result(

@@ -66,7 +66,7 @@ def _is_distorted(stored: Calibration) -> bool:
 
 def _fit_calibration(request: ForecastRequest, saved: SavedModel, executor: Executor) -> Calibration:
     periods = Periods.of(saved)
-    with gather_series(request, executor) as (buckets, tasks):
+    with gather_series(request, executor) as (request, buckets, tasks):
         origins = periods.calibration_origins(request.last_observed_step(buckets))
         work = partial(_count_stretches, request=request, buckets=buckets, origins=origins)
         counts = sum(executor.map("calibrate", work, tasks))

@@ -64,7 +64,7 @@ def _learn(request: ForecastRequest, saved: SavedModel, executor: Executor) -> d
     has_groups = request.totals.has_groups
     sums: dict[Origin, GroupSums] = {}
     losses: list[CandidateLosses] = []
-    with gather_series(request, executor) as (buckets, tasks):
+    with gather_series(request, executor) as (request, buckets, tasks):
         periods = Periods.of(saved, shares_origins=has_groups)
         origins = periods.calibration_origins(request.last_observed_step(buckets), _MAX_ORIGINS)
         work = partial(_backtest_task, request=request, buckets=buckets, origins=origins)

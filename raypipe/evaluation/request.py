@@ -23,7 +23,7 @@ def request_backtests(
 ) -> ForecastRequest:
     """Check the data of a backtest of series. With `as_in_training`, the data stops at `data.end`."""
     saved = load_usable_model(run.model)
-    data = reading_settings(saved.job, saved.card.grid, run.model, paths, overrides)
+    data = reading_settings(saved, run.model, paths, overrides)
     selection = Selection.for_training(data) if as_in_training else Selection.for_forecasts(data, None)
     totals = totals or Totals()
     totals.require_possible(saved.job)
@@ -40,7 +40,7 @@ def request_table_scores(
 ) -> ForecastRequest:
     """Check the rows on which a table's model is scored. They include the rows after `data.end`."""
     saved = load_usable_model(run.model)
-    data = reading_settings(saved.job, saved.card.grid, run.model, paths, overrides)
+    data = reading_settings(saved, run.model, paths, overrides)
     data = data.model_copy(update={"features": saved.features, "weight": saved.job.data.weight})
     selection = Selection.for_training(data.model_copy(update={"end": None}))
     if by is not None and by not in stored_roles(data):

@@ -20,7 +20,6 @@ from raypipe.forecast.request import ForecastRequest
 from raypipe.forecast.series_task import SeriesForecaster, SeriesTask, gather_series
 from raypipe.forecast.windows import Origin
 from raypipe.models.saved import SavedModel
-from raypipe.timeline.season import usual_season
 
 MAX_BACKTEST_FOLDS = 1000
 _SERIES_COUNT_FIELDS = [name for name in Fold.model_fields if name not in ("origin", "scores")]
@@ -51,14 +50,14 @@ def evaluate_series(
     """
     saved = SavedModel.load(request.model)
     given_season, tally = saved.job.data.season, Tally()
-    with gather_series(request, executor) as (buckets, tasks):
+    with gather_series(request, executor) as (request, buckets, tasks):
         periods = Periods.of(saved, shares_origins=request.totals.has_groups)
         last_observed = request.last_observed_step(buckets)
         plan = _BacktestPlan(
             request=request,
             periods=periods,
             origins=periods.fold_origins(last_observed, folds),
-            season=season or (given_season if isinstance(given_season, int) else usual_season(request.grid)),
+            season=season or (given_season if isinstance(given_season, int) else request.grid.season),
             by=by,
             only_unseen=folds is None and periods.is_by_series and periods.count_unseen_folds(last_observed) > 0,
         )

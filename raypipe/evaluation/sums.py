@@ -32,7 +32,7 @@ def add_by_group(result: BacktestResult, request: ForecastRequest) -> GroupSums:
         "history": np.nan_to_num(result.history),
         "observed_history": (~np.isnan(result.history)).astype(np.int64),
     }
-    return GroupSums.of(result.windows, request.totals.by, arrays)
+    return GroupSums.of(result.windows.group_keys(request.totals.by), arrays)
 
 
 def actual_totals(arrays: Arrays) -> np.ndarray:

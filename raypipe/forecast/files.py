@@ -49,7 +49,7 @@ def build_forecast_rows(
     columns = {}
     time_column = job.data.time_column
     for name in (name for name in id_types.names if name != time_column):
-        columns[name] = restore_type(keys[f"label:{name}"].take(series), id_types.field(name).type)
+        columns[name] = restore_type(keys[f"label:{name}"].take(series), id_types.field(name))
     columns[time_column] = times_of_steps(grid, origins[series] + steps_ahead, id_types.field(time_column))
     forecast_columns = {"horizon": steps_ahead + 1} | kind_of(job).output().columns(predictions)
     for name, values in forecast_columns.items():

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.dataset.gather import Buckets
+from raypipe.dataset.joins.lookup import JoinedTable
+from raypipe.dataset.series import AFTER_ALL
 from raypipe.dataset.target.profile import TargetDomain
 from raypipe.errors import InputError, suggest
 from raypipe.forecast.calibration import Calibration
@@ -28,9 +30,11 @@ from raypipe.sources import wide_layout
 from raypipe.sources.columns import MissingColumn
 from raypipe.sources.filters import Selection
 from raypipe.sources.findings import Findings
-from raypipe.sources.source import Source, inspect_source
+from raypipe.sources.inspection import inspect_source
+from raypipe.sources.source import Source
 from raypipe.storage.location import Location
-from raypipe.timeline.grid import TimeGrid, TimeValue
+from raypipe.timeline.clock import TimeValue
+from raypipe.timeline.grid import TimeGrid
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class ForecastRequest:
     job: Job  # as it was trained
     grid: TimeGrid
     source: Source
-    origin: int | None  # the first time step to forecast, if the user gave one
+    origin_time: int | None  # the first time to forecast, if the user gave one
     out: Location
     domain: TargetDomain
     totals: Totals = field(default_factory=Totals)
@@ -62,6 +66,16 @@ class ForecastRequest:
     calibration: Calibration | None = None
     summer: Summer | None = None  # a request with totals gets one before its tasks run
     device: Device = field(default_factory=Device)
+    joins: Sequence[JoinedTable] = ()  # a request has them once its rows are gathered
+
+    @property
+    def origin(self) -> int | None:
+        """The first time step to forecast, if the user gave one."""
+        if self.origin_time is None:
+            return None
+        step = self.grid.step_from(self.origin_time)
+        is_after_calendar = self.grid.last_step is not None and step > self.grid.last_step
+        return step if is_after_calendar else int(self.grid.steps(np.array([self.origin_time]), "--origin")[0])
 
     @property
     def data(self) -> DataSettings:
@@ -97,7 +111,7 @@ class ForecastRequest:
         """Find the last time step at which any series has a target."""
         if not buckets.times.has_targets:
             raise InputError(f"The target {self.data.target_column!r} is empty in every row. Check --data.")
-        return int(self.grid.steps_from(np.array([buckets.times.last_observed]))[0])
+        return self.grid.step_from(buckets.times.last_observed)
 
 
 @dataclass(frozen=True)
@@ -111,6 +125,10 @@ class ForecastSummary:
     unseen: list[dict[str, pa.Array]] = field(default_factory=list)  # the labels that training did not see, by column
     files: list[str] = field(default_factory=list)  # the names of the files that were written
     groups: int | None = None  # how many totals those files have in place of series
+    in_the_past: int = 0  # how many forecasts begin before the last target of all series
+    earliest: tuple[int, str] = (AFTER_ALL, "")  # the earliest origin of those, and the name of its series
+    new_series: list[pa.Table] = field(default_factory=list)  # the keys of those that training did not see
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def combine(cls, summaries: list["ForecastSummary"]) -> "ForecastSummary":
@@ -122,6 +140,9 @@ class ForecastSummary:
             findings=sum((summary.findings for summary in summaries), Findings()),
             unseen=[labels for summary in summaries for labels in summary.unseen],
             files=[name for summary in summaries for name in summary.files],
+            in_the_past=sum(summary.in_the_past for summary in summaries),
+            earliest=min(summary.earliest for summary in summaries),
+            new_series=[keys for summary in summaries for keys in summary.new_series],
         )
 
 
@@ -136,7 +157,7 @@ def request_series_forecasts(model: Location, out: Location, options: PredictOpt
     """Check the arguments of `predict` for series, as far as that needs no cluster."""
     saved = load_usable_model(model)
     options.totals.require_possible(saved.job)
-    data = reading_settings(saved.job, saved.card.grid, model, options.data, options.overrides)
+    data = reading_settings(saved, model, options.data, options.overrides)
     return _build_request(saved, model, options.totals.with_group_columns(data), out, options)
 
 
@@ -146,7 +167,7 @@ def request_table_predictions(model: Location, out: Location, options: PredictOp
     options.totals.require_possible(saved.job)
     if options.what_if:
         raise InputError("--what-if is for series. For a table, give the changed rows with --data.")
-    data = reading_settings(saved.job, saved.card.grid, model, options.data, options.overrides)
+    data = reading_settings(saved, model, options.data, options.overrides)
     if options.origin is not None and not data.time:
         raise InputError("--origin needs a time column, and this table has none. Leave it out.")
     data = data.model_copy(update={"features": saved.features, "target": None, "filters": {}})
@@ -162,10 +183,11 @@ def _build_request(
     selection = Selection.for_forecasts(data, None if origin is None else str(origin))
     source = open_source(saved, data, selection, out, dict.fromkeys(totals.by, "--total-by"))
     grid = saved.card.grid
-    origin_step = None
-    if origin is not None:
-        origin_step = int(grid.steps(source.parse_time(origin, "--origin"), "--origin")[0])
-    return ForecastRequest(model, saved.job, grid, source, origin_step, out, saved.domain, totals, what_if)
+    origin_times = None if origin is None else source.parse_time(origin, "--origin")
+    if origin_times is not None and grid.last_step is None:  # or else the data may yet add it to the calendar
+        grid.steps(origin_times, "--origin")
+    origin_time = None if origin_times is None else int(origin_times[0])
+    return ForecastRequest(model, saved.job, grid, source, origin_time, out, saved.domain, totals, what_if)
 
 
 def open_source(
@@ -186,32 +208,35 @@ def open_source(
         trained_ids = set(saved.series[f"label:{SERIES_ID}"].to_pylist())
         parts = [wide_layout.with_trained_series_ids(part, trained_ids, job.data.weight) for part in source.parts]
         source = replace(source, parts=[part for part in parts if part.bands])
-    has_integer_times = grid.unit == "integer"
+    has_integer_times = grid.has_integer_times
     if source.clock != (has_integer_times, grid.zone):
         trained = "integers" if has_integer_times else f"dates in {grid.zone or 'no time zone'}"
-        found = source.id_types.field(data.time).type
+        found = source.id_types.field(data.time_column).type
         raise InputError(
-            f"The time column {data.time!r} is {found}, but training had {trained}. Convert it, or say how to "
+            f"The time column {data.time_column!r} is {found}, but training had {trained}. Convert it, or say how to "
             "read it by adding data.time_format=... or data.time_zone=... to the command."
         )
     return source
 
 
 def reading_settings(
-    job: Job, grid: TimeGrid, model: Location, paths: list[str] | None, overrides: Sequence[str]
+    saved: SavedModel, model: Location, paths: list[str] | None, overrides: Sequence[str]
 ) -> DataSettings:
     """Build the settings for reading a command's files: the run's own, with the command's paths and overrides.
 
     The overrides may only say how the files are written, such as the format of their dates.
     """
     _require_only_reading_keys(overrides)
-    settings = job.data.model_dump()
-    for key, stored_paths in (("path", job.data.paths), ("static_path", job.data.static_path)):
-        settings[key] = [Location.of(path).with_keys_of(model).uri for path in stored_paths]
-    if grid.unit == "integer" and job.data.time:  # in a small file, integers could be mistaken for dates
+    job, grid = saved.job, saved.card.grid
+    settings = job.data.model_dump() | job.data.converted_paths(lambda path: Location.of(path).with_keys_of(model).uri)
+    if saved.card.formats.time == "fiscal":
+        settings["time_format"] = "fiscal"
+    elif grid.has_integer_times and job.data.time:  # in a small file, integers could be mistaken for dates
         settings["time_format"] = "integer"
     for override in overrides:
         apply_override({"data": settings}, override)
+    if settings["snap_times"] != "none" and settings["frequency"] is None:
+        settings["frequency"] = grid.frequency
     data = replace_data_settings(job, **settings).data
     return data.model_copy(update={"path": paths or settings["path"], "weight": None})
 

@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from raypipe.dataset.encoders import report_unseen_labels
 from raypipe.dataset.gather import Buckets
+from raypipe.dataset.series import BEFORE_ALL, format_series_key
 from raypipe.errors import InputError
 from raypipe.executor import Executor
+from raypipe.forecast.cautions import forecast_warnings
 from raypipe.forecast.device import NO_SERIES
 from raypipe.forecast.files import build_forecast_rows, forecast_file_name
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
@@ -17,7 +19,7 @@ from raypipe.forecast.series_task import SeriesForecaster, SeriesTask, gather_se
 from raypipe.forecast.skipped import describe_skipped
 from raypipe.forecast.total_rows import arrays_to_add, build_total_rows
 from raypipe.forecast.totals.groups import GroupSums
-from raypipe.forecast.windows import NO_KNOWN_INPUTS, ForecastWindows, Origin
+from raypipe.forecast.windows import NO_FUTURE_TIMES, NO_KNOWN_INPUTS, ForecastWindows, Origin
 from raypipe.models.saved import SavedModel
 from raypipe.sources.id_types import with_text_ids
 from raypipe.storage.location import Location
@@ -28,7 +30,7 @@ def forecast_series(request: ForecastRequest, staging: Location, executor: Execu
     """Write the forecasts of the series, or of their totals, to the staging folder. It is an error if there is none."""
     saved = SavedModel.load(request.model, hashes=NO_SERIES)
     summaries, sums = [], GroupSums()
-    with gather_series(request, executor) as (buckets, tasks):
+    with gather_series(request, executor) as (request, buckets, tasks):
         origin = _choose_origin(request, buckets, saved)
         work = partial(_forecast_task, request=request, buckets=buckets, origin=origin, staging=staging)
         for task_summary, task_sums in executor.map("forecast", work, tasks):
@@ -44,16 +46,24 @@ def forecast_series(request: ForecastRequest, staging: Location, executor: Execu
         groups = len(rows) // request.job.window.max_prediction_length
         summary = replace(summary, files=[forecast_file_name(0)], groups=groups)
     unseen_findings = report_unseen_labels(summary.unseen, saved.encoders)
-    return replace(summary, findings=buckets.findings + summary.findings + unseen_findings, unseen=[])
+    findings = sum((table.buckets.findings for table in request.joins), buckets.findings + summary.findings)
+    latest_origin = origin.after_data if origin.step is None else origin.step
+    assert latest_origin is not None
+    warnings = forecast_warnings(request, buckets, summary, latest_origin)
+    return replace(summary, findings=findings + unseen_findings, unseen=[], new_series=[], warnings=warnings)
 
 
 def _choose_origin(request: ForecastRequest, buckets: Buckets, saved: SavedModel) -> Origin:
-    """Without `--origin`, each series begins after its own last target, but those of a total must begin together."""
+    """Without `--origin`, each series begins after its own last target.
+
+    But those of a total must begin together, and so do those that go on with zeros.
+    """
     if request.origin is not None:
         return Origin(request.origin)
     last_observed = request.last_observed_step(buckets) if buckets.times.has_targets else saved.card.last_observed_step
     assert last_observed is not None  # a model that takes files without targets has recorded it
-    return Origin(last_observed + 1) if request.totals.has_groups else Origin(after_data=last_observed + 1)
+    begin_together = request.totals.has_groups or request.data.continues_with_zeros
+    return Origin(last_observed + 1) if begin_together else Origin(after_data=last_observed + 1)
 
 
 def _output_types(request: ForecastRequest, buckets: Buckets) -> pa.Schema:
@@ -75,13 +85,15 @@ def _forecast_task(
     id_types = _output_types(request, buckets)
     tables, summaries, sums = [], [], GroupSums()
     for _, windows in forecaster.windows(origin):
-        summaries.append(_summarise(windows))
+        summaries.append(_summarise(windows, origin, forecaster.saved))
         ready = windows.ready
         if not len(ready):
             continue
         predictions = request.calibrate(forecaster.predict(windows))
         if request.totals.has_groups:
-            sums.merge(GroupSums.of(windows, request.totals.by, arrays_to_add(predictions, request.output.levels)))
+            sums.merge(
+                GroupSums.of(windows.group_keys(request.totals.by), arrays_to_add(predictions, request.output.levels))
+            )
             continue
         if request.summer:
             predictions = request.summer.over_time(predictions, grouping=None)
@@ -97,29 +109,43 @@ def _forecast_task(
     return replace(summary, files=[name]), sums
 
 
-def _summarise(windows: ForecastWindows) -> ForecastSummary:
+def _summarise(windows: ForecastWindows, origin: Origin, saved: SavedModel) -> ForecastSummary:
     ready = windows.ready
     series = windows.keys.append_column("reason", pa.array(windows.skip_reasons, pa.string()))
     series = series.append_column("supply", pa.array(windows.needed_data, pa.string()))
-    return ForecastSummary(
+    is_new = saved.ends_of(windows.keys) == BEFORE_ALL
+    summary = ForecastSummary(
         forecast=len(ready),
         inside_training=int((windows.origins[ready] <= windows.last_trained[ready]).sum()),
         skipped=series.filter(windows.is_skipped),
         findings=windows.findings,
         unseen=[windows.unseen_labels],
+        new_series=[windows.keys.filter(is_new)] if is_new.any() else [],
     )
+    early = ready[:0] if origin.after_data is None else ready[windows.origins[ready] < origin.after_data]
+    if not len(early):
+        return summary
+    earliest = early[np.argmin(windows.origins[early])]
+    name = format_series_key(windows.keys, earliest)
+    return replace(summary, in_the_past=len(early), earliest=(int(windows.origins[earliest]), name))
 
 
 def _no_forecast_error(request: ForecastRequest, skipped: pa.Table, buckets: Buckets) -> InputError:
     lines = ["No series can be forecast:", *describe_skipped(skipped)]
-    if NO_KNOWN_INPUTS in skipped["reason"].to_pylist():
-        horizon = request.job.window.max_prediction_length
-        last_step = request.grid.steps_from(np.array([buckets.times.last]))[0]
-        latest_origin = request.grid.show(last_step + 1 - horizon)
+    reasons, horizon = set(skipped["reason"].to_pylist()), request.job.window.max_prediction_length
+    latest_origin = request.grid.show(request.grid.step_from(buckets.times.last) + 1 - horizon)
+    if NO_FUTURE_TIMES in reasons:
+        lines.append(
+            f"With data.frequency: observed, the times of the {horizon} steps to forecast must be given. Add rows with "
+            f"those times and an empty {request.data.target_column!r}, add data.calendar_path=FILE to the command with "
+            f"a file that lists them, or forecast from within the data with --origin {latest_origin} or earlier."
+        )
+    elif NO_KNOWN_INPUTS in reasons:
+        to_tables = ", or rows to their table in data.join" if request.joins else ""
         lines.append(
             f"The model needs {', '.join(request.data.known_columns)} for the {horizon} steps it forecasts. Add "
-            f"rows with these columns and an empty {request.data.target_column!r}, or forecast from within the data "
-            f"with --origin {latest_origin} or earlier."
+            f"rows with these columns and an empty {request.data.target_column!r}{to_tables}, or forecast from "
+            f"within the data with --origin {latest_origin} or earlier."
         )
     else:
         lines.append("Give longer histories with --data, or choose another --origin.")

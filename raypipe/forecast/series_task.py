@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.dataset.gather import Buckets, scatter_to_buckets, split_into_pieces
+from raypipe.dataset.joins.scatter import scatter_joined_tables
 from raypipe.dataset.series import SeriesRows, group_rows
 from raypipe.dataset.target.derived_inputs import longest_lag, model_inputs
 from raypipe.dataset.tiles import LongSeries, set_long_series_apart
@@ -16,7 +17,8 @@ from raypipe.executor import Executor
 from raypipe.forecast.request import ForecastRequest
 from raypipe.forecast.windows import ForecastWindows, Origin, build_forecast_windows
 from raypipe.models.kind import Predictor
-from raypipe.models.saved import SavedModel
+from raypipe.models.saved import SavedModel, read_card
+from raypipe.sources.calendar_file import read_planned_times
 
 _STEPS_PER_BATCH = 30_000  # the number of windows times their length
 
@@ -30,14 +32,26 @@ class SeriesTask:
 
 
 @contextmanager
-def gather_series(request: ForecastRequest, executor: Executor) -> Iterator[tuple[Buckets, list[SeriesTask]]]:
-    """Gather the request's rows by series, into temporary buckets. Yields those and the tasks that have rows."""
-    needs_targets = request.job.window.min_encoder_length > 0
-    with scatter_to_buckets(request.source, request.out, executor, needs_targets=needs_targets) as buckets:
-        buckets, long_series = set_long_series_apart(buckets, request.data, request.grid, executor)
+def gather_series(
+    request: ForecastRequest, executor: Executor
+) -> Iterator[tuple[ForecastRequest, Buckets, list[SeriesTask]]]:
+    """Gather the request's rows by series, into temporary buckets.
+
+    Yields the request with its joined tables and with the calendar that these rows continue, the buckets, and the
+    tasks that have rows.
+    """
+    source, needs_targets = request.source, request.job.window.min_encoder_length > 0
+    with (
+        scatter_joined_tables(source, request.out, executor) as joins,
+        scatter_to_buckets(source, request.out, executor, needs_targets=needs_targets) as buckets,
+    ):
+        last_trained = read_card(request.model).last_observed_step or 0
+        grid = request.grid.continued(buckets.times.distinct, last_trained, read_planned_times(source))
+        request = replace(request, grid=grid, joins=joins)
+        buckets, long_series = set_long_series_apart(buckets, request.data, grid, executor, joins)
         tasks = [SeriesTask(number) for number in np.flatnonzero(buckets.sizes).tolist()]
         tasks += [SeriesTask(number, series) for number, series in enumerate(long_series, start=buckets.count)]
-        yield buckets, tasks
+        yield request, buckets, tasks
 
 
 @dataclass(frozen=True)
@@ -111,6 +125,6 @@ class SeriesForecaster:
         self, table: pa.Table, origin: Origin, scales: np.ndarray | None = None
     ) -> Iterator[tuple[SeriesRows, ForecastWindows]]:
         request = self.request
-        for piece in split_into_pieces(table, request.data, request.grid):
+        for piece in split_into_pieces(table, request.data, request.grid, until=origin.step):
             rows = group_rows(piece, request.data, request.grid)
-            yield rows, build_forecast_windows(rows, self.saved, request.source, origin, scales, request.what_if)
+            yield rows, build_forecast_windows(rows, self.saved, request, origin, scales)

@@ -95,7 +95,7 @@ def _predict_share(
     saved = SavedModel.load(request.model)
     predict_rows = load_row_predictor(saved, request.device)
     output = request.output
-    time_column = saved.job.data.time
+    time_column = saved.job.data.time_name
     findings = Findings()
     inside_training = 0
 
@@ -139,4 +139,4 @@ def _id_column(converter: Converter, field: pa.Field, time_column: str | None) -
         return restore_times(column, field)
     if values_type(column.type) != values_type(field.type):
         column = converter.text(field.name).cast(pa.string())
-    return restore_type(column, field.type)
+    return restore_type(column, field)

@@ -15,12 +15,15 @@ from raypipe.dataset.panel import Panel, build_panel
 from raypipe.dataset.series import BEFORE_ALL, Labels, SeriesRows, format_series_key
 from raypipe.dataset.target.scaling import look_up_trained_scales, series_scales, transform_target
 from raypipe.errors import InputError
-from raypipe.forecast.what_if import Change, apply_changes
+from raypipe.forecast.known_inputs import KnownInputs, gives_input
+from raypipe.forecast.request import ForecastRequest
+from raypipe.forecast.what_if import apply_changes
 from raypipe.job import Job
 from raypipe.models.kind import kind_of
 from raypipe.models.saved import SavedModel
 from raypipe.sources.findings import Findings
 from raypipe.sources.source import Source
+from raypipe.timeline.grid import TimeGrid
 from raypipe.windows.cut import Cutter
 
 # The reasons for skipping a series, as the user reads them.
@@ -28,6 +31,7 @@ NO_HISTORY = "no observed target before the origin"
 SHORT_HISTORY = "less history than window.min_encoder_length"
 ENDED = "its targets end too long before the origin"
 NO_KNOWN_INPUTS = "no rows with the known inputs for the whole horizon"
+NO_FUTURE_TIMES = "no times for the whole horizon"
 _NOT_SKIPPED = ""
 
 
@@ -79,6 +83,12 @@ class ForecastWindows:
         """The positions of the series that get a forecast."""
         return np.flatnonzero(self.skip_reasons == _NOT_SKIPPED)
 
+    def group_keys(self, columns: Sequence[str]) -> list[tuple[str | None, ...]]:
+        """List each ready series' labels in these ids or statics."""
+        labels = [self.statics[name].text() if name in self.statics else self.keys[f"label:{name}"] for name in columns]
+        ready = self.ready
+        return list(zip(*(each.take(ready).to_pylist() for each in labels), strict=True)) or [()] * len(ready)
+
     def cut(self, series: np.ndarray) -> Arrays:
         """Cut the windows of the series at these positions, as a batch for the model."""
         batch = self.cutter.cut_at(self.block, series, self.origin_rows[series], self.earliest_rows[series])
@@ -88,17 +98,16 @@ class ForecastWindows:
 def build_forecast_windows(
     rows: SeriesRows,
     saved: SavedModel,
-    source: Source,
+    request: ForecastRequest,
     origin: Origin,
     own_scales: np.ndarray | None = None,
-    what_if: Sequence[Change] = (),
 ) -> ForecastWindows:
     """Prepare the rows as in training, and place each series' window at the origin. Later targets are hidden.
 
     A series that training did not scale is scaled by its own history. If the rows are only a part of that history,
     pass the scales of the whole as `own_scales`.
     """
-    job, grid, data = saved.job, saved.card.grid, source.data
+    job, grid, source, data = saved.job, request.grid, request.source, request.data
     horizon, min_history = job.window.max_prediction_length, job.window.min_encoder_length
     for column in set(data.static_categoricals) - set(job.data.static_categoricals):  # those of --total-by
         _require_one_group(rows, column, source)
@@ -106,15 +115,14 @@ def build_forecast_windows(
         rows = rows.without_targets_from(saved.ends_of(rows.keys) + 1)
     origins = origin.steps_for(rows.last_step(rows.observed))
     if min_history == 0 and origin.step is None and origin.after_data is not None:
-        origins = np.where(origins > BEFORE_ALL + 1, origins, _origins_of_new_series(rows, job, origin.after_data))
+        origins = np.where(origins > BEFORE_ALL + 1, origins, _origins_of_new_series(rows, request, origin.after_data))
     rows = rows.without_targets_from(origins)
 
-    has_input = {column: _has_known_input(rows, column, source) for column in data.known_columns}  # each is [row]
-    last_known = {column: rows.last_step(mask) for column, mask in has_input.items()}  # each is [series]
-    skip_reasons = _find_skip_reasons(rows, job, origins, last_known)
+    known = KnownInputs.of(rows, request, origins)
+    skip_reasons = _find_skip_reasons(rows, job, grid, origins, known.last_steps)
     stops = np.where(skip_reasons == _NOT_SKIPPED, origins, BEFORE_ALL)
-    panel = build_panel(rows, data, grid, stops, horizon, may_be_new=min_history == 0)
-    panel = apply_changes(panel, what_if, horizon)
+    panel = build_panel(rows, data, grid, stops, horizon, may_be_new=min_history == 0, joins=request.joins)
+    panel = apply_changes(panel, request.what_if, horizon)
 
     origin_rows = panel.layout.offsets[1:] - horizon
     rows_after_gap = _rows_after_last_long_gap(panel, job)
@@ -131,16 +139,19 @@ def build_forecast_windows(
     scales, last_trained = look_up_trained_scales(panel.keys, saved.series, own_scales)
     block = encode_panel(panel, job, saved.encoders, target, scales)
 
-    findings = Findings.counting("missing_value", panel.unfilled)
+    findings = Findings.counting("missing_value", panel.unfilled) + panel.count_unmatched(grid)
     findings.note("history_in_gap", int((is_ready & (earliest_rows < rows_after_gap)).sum()))
     findings.note("no_history", int((is_ready & (history_lengths == 0)).sum()))
-    for column, holes in _count_horizon_holes(rows, has_input, origins, is_ready, horizon).items():
-        findings.note("horizon_hole", holes, column)
+    if data.gaps == "zero":
+        has_stopped = (history_lengths > 0) & (rows.last_step(rows.observed) < origins - 1)
+        findings.note("continued_with_zeros", int((is_ready & has_stopped).sum()))
+    for column, is_given in known.is_given.items():
+        findings.note("horizon_hole", int((~is_given[is_ready]).sum()), column)
     return ForecastWindows(
         keys=rows.keys,
         statics={name: panel.labels[name] for name in data.static_categoricals},
         skip_reasons=skip_reasons,
-        needed_data=_describe_needed_data(skip_reasons, origins, history_lengths, last_known, saved),
+        needed_data=_describe_needed_data(skip_reasons, origins, history_lengths, known.last_steps, job, grid),
         findings=findings,
         unseen_labels=_find_unseen_labels(panel, saved),
         origins=origins,
@@ -155,7 +166,7 @@ def build_forecast_windows(
 
 def _require_one_group(rows: SeriesRows, column: str, source: Source) -> None:
     """Refuse a column that is empty beside some targets of a series and not beside others, as a promotion's is."""
-    is_given = rows.observed & _has_known_input(rows, column, source)
+    is_given = rows.observed & gives_input(rows, column, source)
     is_empty = rows.labels[column].codes < 0
     mixed = np.intersect1d(rows.series[is_given & is_empty], rows.series[is_given & ~is_empty])
     if len(mixed):
@@ -165,25 +176,17 @@ def _require_one_group(rows: SeriesRows, column: str, source: Source) -> None:
         )
 
 
-def _origins_of_new_series(rows: SeriesRows, job: Job, after_data: int) -> np.ndarray:
+def _origins_of_new_series(rows: SeriesRows, request: ForecastRequest, after_data: int) -> np.ndarray:
     """A series without targets begins where the others do, unless its rows begin later or end too early for that."""
     all_rows = np.ones(len(rows.step), bool)
     origins = np.full(len(rows.keys), after_data)
-    if job.data.known_columns:
-        origins = np.minimum(origins, rows.last_step(all_rows) + 1 - job.window.max_prediction_length)
+    if set(request.data.known_columns).difference(*(table.source.columns for table in request.joins)):
+        origins = np.minimum(origins, rows.last_step(all_rows) + 1 - request.job.window.max_prediction_length)
     return np.maximum(origins, rows.first_step(all_rows))
 
 
-def _has_known_input(rows: SeriesRows, column: str, source: Source) -> np.ndarray:
-    """Mark the rows that give this known input. An empty label counts, as "none", unless its file lacks the column."""
-    if column in rows.reals:
-        return ~np.isnan(rows.reals[column])
-    files_without_column = [part.number for part in source.parts if column in part.absent]
-    return ~np.isin(rows.file, files_without_column)
-
-
 def _find_skip_reasons(
-    rows: SeriesRows, job: Job, origins: np.ndarray, last_known: dict[str, np.ndarray]
+    rows: SeriesRows, job: Job, grid: TimeGrid, origins: np.ndarray, last_known: dict[str, np.ndarray]
 ) -> np.ndarray:
     """Find the reasons that show before the series are laid out. Where several apply, the last one here is given."""
     last_observed = rows.last_step(rows.observed)
@@ -192,6 +195,8 @@ def _find_skip_reasons(
     horizon_ends = origins + job.window.max_prediction_length - 1
     for last_steps in last_known.values():
         reasons[last_steps < horizon_ends] = NO_KNOWN_INPUTS
+    if grid.last_step is not None:
+        reasons[horizon_ends > grid.last_step] = NO_FUTURE_TIMES
     has_history = last_observed > BEFORE_ALL
     if job.data.gaps != "zero":
         max_steps_since_target = min(job.window.max_encoder_length, longest_gap(job) + 1)
@@ -209,21 +214,6 @@ def _rows_after_last_long_gap(panel: Panel, job: Job) -> np.ndarray:
     return starts
 
 
-def _count_horizon_holes(
-    rows: SeriesRows, has_input: dict[str, np.ndarray], origins: np.ndarray, is_ready: np.ndarray, horizon: int
-) -> dict[str, int]:
-    """For each known input, count the steps in the horizons of the ready series for which no row gives it."""
-    steps_ahead = rows.step - origins[rows.series]  # [row]
-    horizon_rows = np.flatnonzero(is_ready[rows.series] & (steps_ahead >= 0) & (steps_ahead < horizon))
-    holes = {}
-    for column, mask in has_input.items():
-        rows_with_input = horizon_rows[mask[horizon_rows]]
-        is_given = np.zeros((len(origins), horizon), bool)  # [series, horizon]
-        is_given[rows.series[rows_with_input], steps_ahead[rows_with_input]] = True
-        holes[column] = int((~is_given[is_ready]).sum())
-    return holes
-
-
 def _find_unseen_labels(panel: Panel, saved: SavedModel) -> dict[str, pa.Array]:
     vocabularies = saved.encoders.vocabularies
     return {column: labels_not_in(panel.labels[column].distinct(), known) for column, known in vocabularies.items()}
@@ -234,12 +224,13 @@ def _describe_needed_data(
     origins: np.ndarray,
     history_lengths: np.ndarray,
     last_known: dict[str, np.ndarray],
-    saved: SavedModel,
+    job: Job,
+    grid: TimeGrid,
 ) -> np.ndarray:
     """For each skipped series, say which columns and times would give it a forecast. The others get ""."""
-    horizon, min_history = saved.job.window.max_prediction_length, saved.job.window.min_encoder_length
-    target = saved.job.data.target_column
-    format_step = cache(saved.card.grid.show)
+    horizon, min_history = job.window.max_prediction_length, job.window.min_encoder_length
+    target = job.data.target_column
+    format_step = cache(grid.show)
     needed = np.full(len(skip_reasons), "", dtype=object)
     for series in np.flatnonzero(skip_reasons != _NOT_SKIPPED):
         origin = int(origins[series])
@@ -248,6 +239,8 @@ def _describe_needed_data(
             early_ends = {column: ends[series] for column, ends in last_known.items() if ends[series] < last}
             first = max(min(early_ends.values()) + 1, origin)
             needed[series] = f"{', '.join(early_ends)} from {format_step(first)} to {format_step(last)}"
+        elif skip_reasons[series] == NO_FUTURE_TIMES and grid.last_step is not None:
+            needed[series] = f"{origin + horizon - 1 - grid.last_step:,} more times after {format_step(grid.last_step)}"
         elif skip_reasons[series] == NO_HISTORY and min_history == 0:
             needed[series] = "a row before the end of the horizon"
         elif origin <= BEFORE_ALL + 1:  # the origin was to follow the last target, and there is none

@@ -10,10 +10,13 @@ from raypipe.guessing.sample import Sample
 from raypipe.guessing.structure import Structure
 from raypipe.job.data import DataSettings
 from raypipe.sources.convert import Converter
-from raypipe.sources.time_column import decide_time_parser, is_date_or_timestamp
 from raypipe.sources.time_survey import clock_of
-from raypipe.timeline.frequency import TimeSummary, find_grid
-from raypipe.timeline.grid import DAY, HOUR, WEEK, TimeGrid
+from raypipe.sources.times.choice import decide_time_parser
+from raypipe.sources.times.parser import is_date_or_timestamp
+from raypipe.timeline.choice import find_grid
+from raypipe.timeline.clock import DAY, HOUR, WEEK
+from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.summary import TimeSummary
 
 # Horizons are in steps. These suit steps of less than a day, of days, of weeks and of months.
 _HORIZON_BY_MAX_STEP_LENGTH = {DAY - 1: 24, 6 * DAY: 14, 27 * DAY: 8, 80 * DAY: 6}
@@ -57,7 +60,7 @@ def guess_time_settings(sample: Sample, structure: Structure, data: DataSettings
 
     is_integer, zone = clock_of(column.type)
     summary = TimeSummary.of(rows["time"].to_numpy(), np.ones(len(rows), bool), zone)
-    grid = find_grid(summary, data.frequency, is_integer, zone)
+    grid = find_grid(summary, data, is_integer, zone)
     frequency = grid.size if is_integer else grid.frequency
     step_length = int(np.diff(grid.times(np.array([0, 1])))[0])
     span = summary.last - summary.instants.first

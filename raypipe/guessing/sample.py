@@ -19,7 +19,7 @@ from raypipe.sources.partitions import Partition, find_partitions, partition_nam
 from raypipe.sources.text import decode_dictionary, is_text
 from raypipe.sources.text.numbers import find_decimal_marks, looks_like_numbers, parse_numbers
 from raypipe.sources.tidy import Tidier
-from raypipe.sources.time_column import is_date_or_timestamp
+from raypipe.sources.times.parser import is_date_or_timestamp
 
 # These limits apply to each end of the data.
 _MAX_SAMPLE_ROWS = 200_000

@@ -1,12 +1,22 @@
 """The job's `data` section: the files, their layout and the role of each column."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from raypipe import limits
-from raypipe.job.reading import check_encoding, check_filters, check_time_format, check_time_zone
+from raypipe.job.join import JoinSettings
+from raypipe.job.reading import (
+    DecimalMark,
+    Delimiter,
+    check_closed_on,
+    check_encoding,
+    check_filters,
+    check_opening_times,
+    check_time_format,
+    check_time_zone,
+)
 from raypipe.job.section import Affects, Section, Tag
 from raypipe.job.values import (
     Columns,
@@ -21,9 +31,8 @@ from raypipe.job.values import (
 )
 
 Layout = Literal["long", "wide", "rows", "table"]
-DecimalMark = Literal[".", ","]
 CalendarFeature = Literal[
-    "quarter", "month", "week_of_year", "day_of_year", "day_of_month", "day_of_week", "hour", "minute"
+    "quarter", "month", "week_of_year", "day_of_year", "day_of_month", "day_of_week", "hour", "minute", "fiscal_period"
 ]
 Normalization = Literal["series", "window", "none"]
 Transformation = Literal["softplus", "log1p", "none"]
@@ -36,10 +45,19 @@ CATEGORICAL_ROLES = ("static_categoricals", "time_varying_known_categoricals", "
 REAL_ROLES = ("static_reals", "time_varying_known_reals", "time_varying_unknown_reals")
 SERIES_ID = "series"  # the group id in the wide layout, whose values are the names of the columns
 HOLIDAY = "holiday"  # the calendar feature that `holidays` adds
-READING_VERSION = 2
+READING_VERSION = 3
 TARGET_VERSION = 2
 _REQUIRED_KEYS = {"long": ("time", "target"), "wide": (), "rows": ("group_ids",), "table": ("target",)}  # by layout
-_KEYS_THAT_NEED_TIME = ("start", "end", "frequency", "calendar", "holidays")
+_KEYS_THAT_NEED_TIME = (
+    "start",
+    "end",
+    "frequency",
+    "opening_times",
+    "closed_on",
+    "fiscal_year",
+    "calendar",
+    "holidays",
+)
 
 
 class ValueRange(Section):
@@ -62,14 +80,28 @@ class DataSettings(Section):
     - `rows`: each series has its own row. See [a row for each series](your-data.md#a-row-for-each-series).
     - `table`: each row is an independent sample, and there are no series. See [tables](tables.md).
     """
-    time: Text | None = None
-    """The time column, which the `long` layout requires. It may hold dates, timestamps or integers,
-    [also as text](your-data.md#time).
+    time: Text | Annotated[list[Text], Field(min_length=2), AfterValidator(require_distinct)] | None = None
+    """The time column, which the `long` layout requires. It may hold dates, timestamps, periods or integers,
+    [also as text](time.md#forms-of-time). A list names [its parts](time.md#a-time-in-several-columns), such as
+    `[year, month, day]` or `[date, hour]`.
     """
     frequency: PositiveCount | Text | None = None
-    """The length of one time step. By default it is inferred from the data. For integer times, give a number.
-    Otherwise give `15min`, `h`, `D`, `B` (business days), `W`, `M`, `Q`, `Y` or a multiple of one.
+    """The [calendar](time.md#calendars) of the time steps. By default it is inferred from the data. For integer times,
+    give a number. Otherwise give `15min`, `h`, `D`, `B` (business days), `W`, `M`, `Q`, `Y` or a multiple of one,
+    another of pandas' aliases, a fiscal calendar such as `4-4-5`, or `observed` for the times that the data has.
     """
+    opening_times: Annotated[list[Text], BeforeValidator(as_list), AfterValidator(check_opening_times)] = []
+    """The [days and hours that have time steps](time.md#opening-times), such as `Mon-Sat` or
+    `[Mon-Fri 09:00-18:00, Sat 09:00-13:00]`.
+    """
+    closed_on: Annotated[list[Text], BeforeValidator(check_closed_on)] = []
+    """The days that have no time steps: dates, or codes such as `US` or `DE-BY` for all public holidays there."""
+    fiscal_year: Text | None = None
+    """Which [fiscal years](time.md#fiscal-calendars) have 53 weeks, by pandas' name for the year, such as
+    `RE-N-JAN-SAT`. By default it is inferred from the data.
+    """
+    calendar_path: Annotated[PathText | None, Affects.READING, Tag.SERIES_ONLY] = None
+    """A file that lists the future times of [`frequency: observed`](time.md#the-observed-calendar)."""
     target: Text | Annotated[list[Text], Field(min_length=1), AfterValidator(require_distinct)] | None = None
     """The column to forecast. Its history is always an input. Layouts other than `long` also take a list of columns."""
     weight: Text | None = None
@@ -99,7 +131,7 @@ class DataSettings(Section):
     week.
     """
     holidays: Annotated[Text | None, Tag.SERIES_ONLY, Tag.NETWORK_INPUT] = None
-    """Whose [public holidays](your-data.md#holidays) are a known input: a code such as `US` or `DE-BY`, or an id or a
+    """Whose [public holidays](time.md#holidays) are a known input: a code such as `US` or `DE-BY`, or an id or a
     static categorical that holds such codes.
     """
     lags: Annotated[dict[Text, Lags], Tag.SERIES_ONLY, Tag.NETWORK_INPUT] = {}
@@ -139,7 +171,7 @@ class DataSettings(Section):
     - `mask`: leave the step out of the loss and the scale. Choose it if the value is unknown, as in a
       [stock-out](demand.md#stock-outs).
     - `zero`: take the target to be 0. Choose it if a missing row means that nothing happened, such as a day without
-      sales.
+      sales. A series that stops [goes on with zeros](demand.md#series-that-stop).
     - `split`: let no window cross the gap. Choose it if the model must never see a filled-in step.
     - `error`: refuse the data. Choose it if there should be no gaps.
     """
@@ -168,11 +200,13 @@ class DataSettings(Section):
     null_ids: Annotated[Literal["error", "drop"], Affects.READING, Tag.SERIES_ONLY] = "error"
     """What to do with a row whose group id or time is empty.
 
-    - `error`: refuse the data. Choose it if there should be no such rows.
-    - `drop`: leave the row out. Choose it if such rows do not matter.
+    - `error`: refuse the data, unless the row has another of its ids. Choose it if all rows matter.
+    - `drop`: leave the row out, also if only one of its ids is empty. Choose it if such rows do not matter.
     """
+    trim_ids: Annotated[bool, Affects.READING, Tag.SERIES_ONLY] = False
+    """Whether to remove the white space around [ids](your-data.md#ids), and to make any inside them one plain space."""
     snap_times: Annotated[Literal["none", "down", "nearest"], Affects.READING, Tag.SERIES_ONLY] = "none"
-    """Whether to [move irregular times onto the steps](your-data.md#time) of `frequency`.
+    """Whether to [move irregular times onto the steps](time.md#irregular-times) of `frequency`.
 
     - `none`: leave the times as they are. Choose it if they are regular.
     - `down`: move each time to the step at or before it. Choose it for a time that stands for its period, such as the
@@ -180,20 +214,24 @@ class DataSettings(Section):
     - `nearest`: move each time to the nearest step. Choose it for readings that come a little early or late.
     """
     static_path: Annotated[list[PathText], BeforeValidator(as_list), Affects.READING, Tag.SERIES_ONLY] = []
-    """The path of a [side table](your-data.md#side-tables), which holds static inputs, or a list of such paths."""
+    """The path of a [side table](side-tables.md#static-inputs), which holds static inputs, or a list of such paths."""
     static_keys: Annotated[dict[Text, Text], Affects.READING, Tag.SERIES_ONLY] = {}
     """For each group id that has another name in the side tables, that name."""
+    join: Annotated[list[JoinSettings], BeforeValidator(as_list), Affects.READING, Tag.SERIES_ONLY] = []
+    """[Tables of inputs that vary in time](side-tables.md#inputs-that-vary-in-time), such as prices and events. Each
+    entry is a path, or has the keys [below](#joined-tables).
+    """
     time_format: Annotated[Text | None, Affects.READING] = None
-    """[The format of the times](your-data.md#time). Set it if raypipe cannot tell it from the values."""
+    """[The format of the times](time.md#forms-of-time). Set it if raypipe cannot tell it from the values."""
     time_zone: Annotated[Text | None, Affects.READING] = None
-    """The [time zone](your-data.md#time) of the data, such as `Europe/Berlin`."""
+    """The [time zone](time.md#time-zones) of the data, such as `Europe/Berlin`."""
     missing_values: Annotated[list[Text], BeforeValidator(as_list), Affects.READING] = []
     """Further values that mean a missing value, such as -999."""
     decimal: Annotated[DecimalMark | None, Affects.READING] = None
     """The decimal mark of [CSV files](formats.md#csv), if raypipe cannot detect it."""
     encoding: Annotated[Text | None, Affects.READING] = None
     """The text encoding of CSV files, if raypipe cannot detect it."""
-    delimiter: Annotated[Annotated[str, Field(pattern=r"^[\t !#-~]$")] | None, Affects.READING] = None
+    delimiter: Annotated[Delimiter | None, Affects.READING] = None
     """The character between the cells of CSV files, if raypipe cannot detect it."""
     header_line: Annotated[NonNegativeCount | None, Affects.READING] = None
     """The line of CSV files that has the column names, if raypipe cannot detect it. The first line is 1, and 0 means
@@ -203,7 +241,7 @@ class DataSettings(Section):
     """The name of the sheet to read, if an Excel workbook has several with data."""
     reading_version: Annotated[PositiveCount, Field(le=READING_VERSION)] = READING_VERSION
     """The version of the rules for reading data. Only
-    [older runs](your-data.md#runs-from-before-datareading_version) need version 1.
+    [older runs](your-data.md#older-runs-and-datareading_version) need an earlier one.
     """
     target_version: Annotated[PositiveCount, Field(le=TARGET_VERSION), Tag.NETWORK_INPUT] = TARGET_VERSION
     """The version of the rules for scaling, filling and scoring the target of series. Version 1 is for
@@ -217,10 +255,10 @@ class DataSettings(Section):
     _check_time_zone = field_validator("time_zone")(check_time_zone)
     _check_filters = field_validator("filters", mode="before")(check_filters)
 
-    @field_validator("delimiter", mode="before")
+    @field_validator("time", mode="before")
     @classmethod
-    def _accept_tab_by_name(cls, delimiter: Any) -> Any:
-        return "\t" if delimiter in ("tab", "\\t") else delimiter
+    def _accept_list_of_one(cls, time: Any) -> Any:
+        return time[0] if isinstance(time, list | tuple) and len(time) == 1 else time
 
     @field_validator("holidays", mode="before")
     @classmethod
@@ -259,9 +297,11 @@ class DataSettings(Section):
             if self.group_ids not in ([], [SERIES_ID]):
                 raise ValueError("in layout: wide each column is a series. Remove group_ids.")
             self.group_ids = [SERIES_ID]
-        varying = set(self.inputs) - {*self.static_categoricals, *self.static_reals, self.time}
-        if self.layout == "rows" and varying:
+        varying = set(self.inputs) - {*self.static_categoricals, *self.static_reals, self.time_name}
+        if self.layout == "rows" and varying and not self.join:
             raise ValueError(f"in layout: rows, {min(varying)!r} has one value a series. List it as static.")
+        if self.layout == "rows" and self.time_parts:
+            raise ValueError("in layout: rows, time is a name for the times in the header. Give one name.")
         return self
 
     @model_validator(mode="after")
@@ -270,6 +310,15 @@ class DataSettings(Section):
             raise ValueError(f"max_gap is for gaps: mask, not {self.gaps}. Remove one.")
         if self.snap_times != "none" and self.frequency is None:
             raise ValueError("snap_times needs the step to move them onto. Add data.frequency.")
+        if self.frequency == "observed" and (self.snap_times != "none" or self.opening_times or self.closed_on):
+            raise ValueError(
+                "frequency: observed takes the times as they are. Remove snap_times, opening_times and closed_on."
+            )
+        if self.calendar_path and self.frequency != "observed":
+            raise ValueError("calendar_path is for frequency: observed. Set that, or give the file in data.join.")
+        for table in self.join:
+            for key in set(table.on) - {*self.group_ids, self.time_column, *self.time_parts}:
+                raise ValueError(f"join is on {key!r}, which is neither the time nor a group id. Correct it.")
         if self.time_format == "utc" and not self.time_zone:
             raise ValueError("time_format: utc needs the zone to take the times to. Add data.time_zone.")
         if self.static_path and not self.group_ids:
@@ -297,7 +346,8 @@ class DataSettings(Section):
                 )
             if target in self.features:
                 raise ValueError(f"the target {target!r} is in features, which would give it away. Remove it there.")
-        if self.time in self.targets or {self.time, *self.targets} & set(self.group_ids):
+        times = set(as_list(self.time))
+        if times & set(self.targets) or {*times, *self.targets} & set(self.group_ids):
             raise ValueError("time, target and group_ids must name different columns.")
         for column in self.group_ids:
             if role_of.get(column, "static_categoricals") != "static_categoricals":
@@ -358,18 +408,47 @@ class DataSettings(Section):
     @property
     def time_column(self) -> str:
         """Name the column that holds the time. If the files have none, each value's position takes its place."""
-        return self.time or self.our_name("position")
+        return self.time_name or self.our_name("position")
+
+    @property
+    def time_name(self) -> str | None:
+        """Name the time column, which raypipe makes if the files have it in parts. It is None if they have no time."""
+        return self.our_name("time") if isinstance(self.time, list) else self.time
+
+    @property
+    def time_parts(self) -> list[str]:
+        """List the columns that make up the time, if it is in several."""
+        return self.time if isinstance(self.time, list) else []
+
+    @property
+    def continues_with_zeros(self) -> bool:
+        """Tell whether a series that stops before the others goes on with zeros."""
+        return self.gaps == "zero" and self.time is not None and self.reading_version > 2
+
+    @property
+    def side_paths(self) -> list[str]:
+        """List the paths of all tables other than the data itself."""
+        return [*self.static_path, *(table.path for table in self.join), *as_list(self.calendar_path)]
+
+    def converted_paths(self, convert: Callable[[str], str]) -> dict[str, Any]:
+        """Return the settings that hold paths, with `convert` applied to each path."""
+        return {
+            "path": convert(self.path) if isinstance(self.path, str) else list(map(convert, self.path)),
+            "static_path": list(map(convert, self.static_path)),
+            "join": [table.model_dump() | {"path": convert(table.path)} for table in self.join],
+            "calendar_path": self.calendar_path and convert(self.calendar_path),
+        }
 
     @property
     def known_columns(self) -> list[str]:
         """List the columns that a forecast needs for its horizon. The time is not one, since the grid gives it."""
         known = self.time_varying_known_categoricals + self.time_varying_known_reals
-        return [column for column in known if column != self.time]
+        return [column for column in known if column != self.time_name]
 
     def our_name(self, name: str) -> str:
         """Choose the name for a column that raypipe adds, so that it does not clash with a column of the job."""
         others = self.filters if self.is_melted else self.targets
-        return unclaimed_name(name, {self.time, self.weight, *self.group_ids, *self.inputs, *others})
+        return unclaimed_name(name, {*as_list(self.time), self.weight, *self.group_ids, *self.inputs, *others})
 
 
 def unclaimed_name(name: str, taken: Sequence[str] | set[str | None]) -> str:

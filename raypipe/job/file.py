@@ -13,9 +13,11 @@ from pydantic import BaseModel, ValidationError
 
 from raypipe import limits
 from raypipe.errors import InputError, redact_secrets, suggest
+from raypipe.job.join import JoinSettings
+from raypipe.job.values import as_list
 
 # These overrides are taken as they are typed, since YAML gives their characters a meaning of its own.
-_VERBATIM_OVERRIDE = r"data\.(decimal|delimiter)=[,|:\t]|data\.time_format=%.*"
+_VERBATIM_OVERRIDE = r"data\.(join\.\d+\.)?((decimal|delimiter)=[,|:\t]|time_format=%.*)"
 _TOO_LARGE_ADVICE = "Give a job file, and shorten long lists with folders and patterns."
 _MAX_SHOWN_CHARACTERS = 60  # of a wrong value in a message
 
@@ -100,6 +102,8 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
     *sections, last = key.strip().split(".")
     if not equals or not last or "/" in key or len(sections) > limits.JOB_NESTING:
         raise InputError(f"The override {override!r} is not key.path=value, such as train.max_epochs=5.")
+    if sections[:2] == ["data", "join"] and len(sections) == 3:
+        settings, sections = _joined_table(settings, sections[2], override), []
     for section in sections:
         if settings.get(section) is None:
             settings[section] = {}
@@ -111,6 +115,19 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
     if key == "name" and not isinstance(parsed, str):
         parsed = value  # a run called 007 or 2024-05-01 keeps its name as it was typed
     settings[last] = parsed
+
+
+def _joined_table(settings: dict[str, Any], number: str, override: str) -> dict[str, Any]:
+    """Find the entry of `data.join` that an override such as `data.join.0.path=new.csv` changes."""
+    data = settings.get("data")
+    entries = as_list(data.get("join")) if isinstance(data, dict) else []
+    if not isinstance(data, dict) or not number.isdecimal() or int(number) >= len(entries):
+        raise InputError(
+            f"The override {override!r} names no entry of data.join, which has {len(entries)}. They count from 0."
+        )
+    data["join"] = [entry if isinstance(entry, dict) else {"path": entry} for entry in entries]
+    entry: dict[str, Any] = data["join"][int(number)]
+    return entry
 
 
 def _section_classes(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
@@ -145,8 +162,12 @@ def explain_validation_error(
         location = tuple(map(str, problem["loc"]))
         is_in_section = bool(location) and location[0] in sections
         key = location[:2] if is_in_section else location[:1]
+        is_in_join = key == ("data", "join") and len(location) > 3
+        key = location[:4] if is_in_join else key
         name = ".".join(key)
-        if problem["type"] == "extra_forbidden":
+        if problem["type"] == "extra_forbidden" and is_in_join:
+            text = f"unknown key. {suggest(key[-1], JoinSettings.model_fields, 'keys there')}"
+        elif problem["type"] == "extra_forbidden":
             text = f"unknown key. {_advise_on_unknown_key(key, job, sections)}"
         elif problem["type"] == "missing" and key == location:
             text = "this key is required. Add it."

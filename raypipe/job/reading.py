@@ -2,14 +2,22 @@
 
 import codecs
 import re
-from datetime import UTC, datetime
-from typing import Any
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
+from pydantic import BeforeValidator, Field
+
+from raypipe.job.opening_times import parse_opening_times
 from raypipe.job.values import as_list
 
+DecimalMark = Literal[".", ","]
+Delimiter = Annotated[
+    str, Field(pattern=r"^[\t !#-~]$"), BeforeValidator(lambda given: "\t" if given in ("tab", "\\t") else given)
+]
+
 _NAMED_TIME_FORMATS = (
-    *("day_first", "month_first", "year_first", "integer", "utc"),
+    *("day_first", "month_first", "year_first", "integer", "fiscal", "utc", "local"),
     *("yyyymmdd", "yyyymm", "yyyyww", "yyyymmddhh", "yyyymmddhhmm", "yyyymmddhhmmss"),
 )
 _EXAMPLE_TIME = datetime(2001, 2, 3, tzinfo=UTC)
@@ -34,11 +42,45 @@ def check_time_format(time_format: str | None) -> str | None:
         raise ValueError(
             f"{time_format!r} is neither a pattern such as '%d.%m.%Y' nor one of {', '.join(_NAMED_TIME_FORMATS)}."
         )
+    if "%V" in time_format and "%G" not in time_format:
+        raise ValueError(f"in {time_format!r}, %V is the ISO week, whose year is %G. Write %G in place of %Y.")
     try:
-        datetime.strptime(_EXAMPLE_TIME.strftime(time_format), time_format)
+        pattern, ending = with_weekday(time_format)
+        datetime.strptime(_EXAMPLE_TIME.strftime(time_format) + ending, pattern)
     except (ValueError, re.error) as error:
         raise ValueError(f"{time_format!r} is no pattern of strptime: {error}. Correct it.") from None
     return time_format
+
+
+def with_weekday(pattern: str) -> tuple[str, str]:
+    """Complete a pattern that has a week and no day, since strptime would ignore the week.
+
+    Returns the pattern, and the text to add to each value so that it stands for its week's first day.
+    """
+    directives = set(re.findall("%(.)", pattern))
+    if directives.isdisjoint("UVW") or not directives.isdisjoint("aAuwdj"):
+        return pattern, ""
+    return f"{pattern} %u", " 7" if "U" in directives else " 1"
+
+
+def check_opening_times(entries: list[str]) -> list[str]:
+    """Refuse an entry that is not days and hours."""
+    parse_opening_times(entries)
+    return entries
+
+
+def check_closed_on(entries: Any) -> list[str]:
+    """Write each date as ISO text, and refuse what is neither a date nor a word that may be a place."""
+    checked = []
+    for entry in as_list(entries):
+        if isinstance(entry, bool):
+            raise ValueError("YAML reads NO as false. For Norway write 'NO'.")
+        text = str(entry).strip()
+        try:
+            checked.append(text if text[:1].isalpha() else date.fromisoformat(text[:10]).isoformat())
+        except ValueError:
+            raise ValueError(f"{text!r} is neither a date such as 2024-12-24 nor a code such as US or DE-BY.") from None
+    return checked
 
 
 def check_time_zone(zone: str | None) -> str | None:

@@ -13,9 +13,7 @@ def stored_settings(job: Job) -> dict[str, Any]:
     settings = job.model_dump(mode="json", exclude={"tune"})
     if job.train.init_from:
         settings["train"]["init_from"] = portable_path(job.train.init_from)
-    paths = [portable_path(path) for path in job.data.paths]
-    settings["data"]["path"] = paths[0] if isinstance(job.data.path, str) else paths
-    settings["data"]["static_path"] = list(map(portable_path, job.data.static_path))
+    settings["data"] |= job.data.converted_paths(portable_path)
     return settings | {"storage": portable_path(job.storage)}
 
 

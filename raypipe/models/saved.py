@@ -24,7 +24,7 @@ from raypipe.storage.documents import Document
 from raypipe.storage.location import Location
 from raypipe.storage.parquet import read_parquet, write_parquet
 from raypipe.storage.run_folder import has_model
-from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.stored import StoredGrid
 
 _IDENTITY_LENGTH = 20
 
@@ -36,7 +36,7 @@ class ModelCard(Document):
 
     format_version: int = 1
     job: dict[str, Any]
-    grid: TimeGrid  # for a table, it only tells the type of its times
+    grid: StoredGrid  # for a table, it only tells the type of its times
     data_fingerprint: str
     data_description: str
     weights_step: int

@@ -23,7 +23,8 @@ from raypipe.sources.convert import Converter
 
 def canonical_rows(converter: Converter, data: DataSettings, file: int = -1) -> pa.Table:
     """Convert a batch to the canonical form. `file` is the number of the part that it was read from."""
-    labels = {name: converter.text(name) for name in label_columns(data)}
+    series_ids = [] if data.layout == "table" else data.group_ids
+    labels = {name: (converter.id_text if name in series_ids else converter.text)(name) for name in label_columns(data)}
     if data.layout == "table":
         return _table_rows(converter, data, labels)
     return _series_rows(converter, data, labels, file)
@@ -41,7 +42,7 @@ def _series_rows(converter: Converter, data: DataSettings, labels: dict[str, pa.
     for name, column in labels.items():
         columns[f"label:{name}"] = column
     for name in Inputs.of(data).reals:
-        columns[f"real:{name}"] = time.to_numpy().astype(float) if name == data.time else converter.numbers(name)
+        columns[f"real:{name}"] = time.to_numpy().astype(float) if name == data.time_name else converter.numbers(name)
     if data.weight:
         columns["weight"] = converter.weights(data.weight, has_target=~np.isnan(columns["target"]))
     return pa.table(columns)

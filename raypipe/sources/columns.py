@@ -16,7 +16,7 @@ from raypipe.job.data import CATEGORICAL_ROLES, REAL_ROLES, SERIES_ID, DataSetti
 from raypipe.job.inputs import Inputs
 from raypipe.job.values import FilterValue
 from raypipe.sources.text import is_text, values_type
-from raypipe.sources.time_column import is_date_or_timestamp
+from raypipe.sources.times.parser import is_date_or_timestamp
 
 NUMERIC_ROLES = ("target", "weight", "features", *REAL_ROLES)
 ColumnUse = Literal["time", "id", "label", "number", "as_stored"]
@@ -31,7 +31,7 @@ def column_roles(data: DataSettings) -> list[tuple[str, str]]:
     For the wide and rows layouts, these are the columns after melting to the long layout.
     """
     if data.layout == "table":
-        named = [(data.time, "time")]
+        named = [(data.time_name, "time")]
         named += [(target, "target") for target in data.targets]
     else:
         named = [(data.time_column, "time"), (data.target_column, "target")]
@@ -43,14 +43,13 @@ def column_roles(data: DataSettings) -> list[tuple[str, str]]:
 
 
 def made_columns(data: DataSettings) -> list[str]:
-    """List the columns that no file stores, because melting the wide or rows layout creates them."""
-    if data.layout == "rows":
-        return [data.target_column, data.time_column]
-    if data.layout != "wide":
-        return []
-    if data.time:
-        return [SERIES_ID, data.target_column]
-    return [SERIES_ID, data.target_column, data.time_column]
+    """List the columns that no file stores, because they come from melting, or from joining the parts of a time."""
+    made = [SERIES_ID] if data.layout == "wide" else []
+    if data.is_melted:
+        made.append(data.target_column)
+    if data.time_parts or data.layout == "rows" or (data.layout == "wide" and not data.time):
+        made.append(data.time_column)
+    return made
 
 
 def stored_roles(data: DataSettings) -> dict[str, str]:
@@ -58,6 +57,8 @@ def stored_roles(data: DataSettings) -> dict[str, str]:
     roles: dict[str, str] = {}
     for column, role in column_roles(data):
         roles.setdefault(column, role)
+    for column in data.time_parts:
+        roles.setdefault(column, "time")
     for column in data.filters:
         roles.setdefault(column, "filters")
     made = made_columns(data)
@@ -88,6 +89,8 @@ def column_uses(data: DataSettings) -> dict[str, ColumnUse]:
     uses: dict[str, ColumnUse] = {}
     for name, role in stored_roles(data).items():
         uses[name] = _use_for_filter(data.filters[name]) if role == "filters" else use_of_role[role]
+        if role == "time" and name in data.time_parts:
+            uses[name] = _use_for_filter(data.filters[name]) if name in data.filters else "as_stored"
     for name in label_columns(data):
         if uses.get(name) == "number":
             uses[name] = "label"
@@ -113,7 +116,7 @@ def numeric_partition_columns(data: DataSettings) -> list[str]:
     numeric_by_role = {name for name, role in column_roles(data) if role in (*NUMERIC_ROLES, "time")}
     names = []
     for name, use in column_uses(data).items():
-        is_numeric_filter = roles[name] == "filters" and use != "as_stored"
+        is_numeric_filter = roles[name] in ("filters", "time") and use != "as_stored"
         if name in numeric_by_role or is_numeric_filter:
             names.append(name)
     return names
@@ -204,7 +207,13 @@ def holds_numbers(kind: pa.DataType) -> bool:
 def require_suitable_type(column: str, stored: pa.DataType, role: str, data: DataSettings, origin: str) -> None:
     """Refuse a column whose type cannot serve its role. Text may hold anything, so it is checked as it is read."""
     dtype = values_type(stored)
-    if is_text(dtype) or dtype == pa.null() or (is_date_or_timestamp(dtype) and column == data.time):
+    if is_text(dtype) or dtype == pa.null() or (is_date_or_timestamp(dtype) and column == data.time_name):
+        return
+    if (
+        column in data.time_parts
+        and role not in NUMERIC_ROLES
+        and (is_date_or_timestamp(dtype) or pa.types.is_time(dtype))
+    ):
         return
     if role == "time" and (dtype == pa.bool_() or not holds_numbers(dtype)):
         problem = "data.time needs dates, timestamps or integers. Name another column"

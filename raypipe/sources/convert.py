@@ -94,6 +94,11 @@ class Converter:
         entries = self._format_labels(name, column.dictionary).dictionary_encode()
         return pa.DictionaryArray.from_arrays(entries.indices.take(column.indices), entries.dictionary, safe=False)
 
+    def id_text(self, name: str) -> pa.DictionaryArray:
+        """Return an id of series as `text` does, with empty text where it is missing."""
+        ids = self.text(name)
+        return ids.dictionary_decode().fill_null("").dictionary_encode() if ids.null_count else ids
+
     def _format_labels(self, name: str, values: pa.Array) -> pa.Array:
         """Write values as text. A number is written in one way, whatever its type."""
         text = self._cast(name, values, pa.large_string())

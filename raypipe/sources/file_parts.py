@@ -22,6 +22,8 @@ class ColumnFormats:
     decimal: DecimalMark | None = None
     decimal_by_column: dict[str, DecimalMark] = field(default_factory=dict)  # only if the columns differ in it
     booleans_as_integers: frozenset[str] = frozenset()  # boolean columns that other files store as 0 and 1
+    time_period: str | None = None  # the frequency, if the time column holds pandas periods
+    has_int96_times: bool = False
 
     def decimal_of(self, column: str) -> DecimalMark | None:
         """Return the decimal mark to read this column with, or None if it is not known."""

@@ -20,7 +20,8 @@ from raypipe.sources.text import is_text, null_where
 from raypipe.sources.text.dates import looks_like_dates
 from raypipe.sources.text.labels import infer_label_type
 from raypipe.sources.text.numbers import find_decimal_marks, looks_like_numbers
-from raypipe.sources.time_column import is_date_or_timestamp
+from raypipe.sources.times.parser import is_date_or_timestamp
+from raypipe.sources.times.periods import period_frequency
 from raypipe.storage.outages import retry_outages
 
 MAX_COLUMNS_IN_MESSAGES = 30
@@ -84,6 +85,8 @@ class OpenedFile:
     def _holds(self, name: str, by_text: Callable[[pa.Array], bool], by_type: Callable[[pa.DataType], bool]) -> bool:
         if self.schema.names.count(name) != 1:
             return False
+        if period_frequency(self.schema.field(name)):
+            return by_type(pa.timestamp("us"))
         if self.contents.sample is not None:
             return by_text(self.contents.sample.column(self.stored_name(name)))
         return by_type(self.schema.field(name).type)
@@ -129,7 +132,8 @@ class OpenedFile:
             if counts[name] > 1:
                 raise InputError(f"{self.file.location.shown()} has two columns called {name!r}. Rename one.")
             if counts[name]:
-                types[name] = self.schema.field(name).type
+                field = self.schema.field(name)
+                types[name] = pa.int64() if period_frequency(field) else field.type
         return types
 
     def _detect_formats(
@@ -137,6 +141,12 @@ class OpenedFile:
     ) -> tuple[ColumnFormats, set[DecimalMark]]:
         """Return how the file writes these columns, and the decimal marks that a text file's first rows show."""
         formats = ColumnFormats({name: stored for name, stored in self.stored_names.items() if name in uses})
+        if data.time_name in names:
+            formats = replace(
+                formats,
+                time_period=period_frequency(self.schema.field(data.time_name)),
+                has_int96_times=self.stored_name(data.time_column) in self.contents.int96_columns,
+            )
         if self.contents.sample is None:
             return formats, set()
 

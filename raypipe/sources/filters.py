@@ -17,8 +17,8 @@ from raypipe.errors import InputError
 from raypipe.job.data import DataSettings, ValueRange
 from raypipe.job.inputs import Inputs
 from raypipe.job.values import FilterValue
-from raypipe.sources.time_column import TimeParser
-from raypipe.timeline.grid import parse_time
+from raypipe.sources.times.parser import TimeParser
+from raypipe.timeline.clock import parse_time
 
 _DATE_WITHOUT_TIME = r"\d{4}-?\d\d-?\d\d"
 _MAX_VALUES_IN_MESSAGES = 5

@@ -19,6 +19,7 @@ class LearnedFormats(BaseModel):
     decimal: DecimalMark | None = None
     time: str | None = None
     text_labels: list[str] = []  # the ids and categoricals that are text, even where they look like numbers
+    joined: list["LearnedFormats"] = []  # those of the tables of data.join that have a time
 
 
 def reconcile_formats(

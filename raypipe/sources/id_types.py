@@ -1,14 +1,20 @@
 """Lets outputs give back the ids and the time in the types that they had in the files."""
 
+from typing import Literal
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypipe.sources.findings import Findings
-from raypipe.sources.text import values_type
+from raypipe.sources.text import is_text, null_where, values_type
 from raypipe.sources.text.packed import pack_times
-from raypipe.timeline.grid import TimeGrid, to_wall_times
+from raypipe.sources.times.fiscal_labels import format_labels
+from raypipe.sources.times.periods import to_periods
+from raypipe.timeline.clock import to_wall_times
+from raypipe.timeline.grid import TimeGrid
 
-_PACKING_KEY = b"packing"  # in a field's metadata
+_HAS_EMPTY_IDS = {b"empty": b"null"}  # the metadata of an id whose empty values were nulls in the files
 
 
 def common_type(types: list[pa.DataType]) -> pa.DataType:
@@ -23,9 +29,11 @@ def common_type(types: list[pa.DataType]) -> pa.DataType:
     return pa.dictionary(pa.int32(), common) if all(map(pa.types.is_dictionary, types)) else common
 
 
-def packed_field(name: str, dtype: pa.DataType, packing: str) -> pa.Field:
-    """Create the field for dates that outputs give back as packed integers, such as 20240131."""
-    return pa.field(name, dtype, metadata={_PACKING_KEY: packing.encode()})
+def time_field_with(
+    form: Literal["packing", "period", "label"], spelling: str, name: str, dtype: pa.DataType
+) -> pa.Field:
+    """Create the field for times that outputs give back as packed integers, pandas periods or fiscal labels."""
+    return pa.field(name, dtype, metadata={form: spelling})
 
 
 def with_text_ids(id_types: pa.Schema, findings: Findings) -> pa.Schema:
@@ -33,24 +41,36 @@ def with_text_ids(id_types: pa.Schema, findings: Findings) -> pa.Schema:
 
     An id becomes text if some of its values did not fit the type that the files' first rows suggested.
     """
-    text_ids = findings.columns("text_id")
-    return pa.schema([field.with_type(pa.string()) if field.name in text_ids else field for field in id_types])
+    fields = []
+    for field in id_types:
+        if field.name in findings.columns("text_id"):
+            field = field.with_type(pa.string())
+        fields.append(field.with_metadata(_HAS_EMPTY_IDS) if field.name in findings.columns("empty_id") else field)
+    return pa.schema(fields)
 
 
-def restore_type(column: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+def restore_type(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
     """Convert an id column, which raypipe carries as text, to the type that it had in the files."""
-    if pa.types.is_dictionary(kind):
-        return column.cast(kind.value_type).dictionary_encode()
-    return column.cast(kind)
+    if is_text(column.type) and (field.metadata == _HAS_EMPTY_IDS or not is_text(field.type)):
+        column = column.cast(pa.large_string())
+        column = null_where(column, pc.equal(column, ""))
+    if pa.types.is_dictionary(field.type):
+        return column.cast(field.type.value_type).dictionary_encode()
+    return column.cast(field.type)
 
 
 def restore_times(column: pa.Array, field: pa.Field) -> pa.Array:
-    """Convert times to the type of the output's time field, packing them into integers if the files did."""
-    packing = (field.metadata or {}).get(_PACKING_KEY)
-    if not packing:
+    """Convert times to the type of the output's time field, and to the form that they had in the files."""
+    if not field.metadata:
         return column.cast(field.type)
+    ((form, spelling),) = field.metadata.items()
+    if form == b"label":
+        return format_labels(column, spelling.decode()).cast(field.type)
     wall_times = to_wall_times(column.cast(pa.int64()).fill_null(0).to_numpy(), column.type.tz)
-    return pa.array(pack_times(wall_times, packing.decode()), field.type, mask=np.asarray(column.is_null()))
+    is_null = np.asarray(column.is_null())
+    if form == b"period":
+        return to_periods(wall_times, is_null, spelling.decode())
+    return pa.array(pack_times(wall_times, spelling.decode()), field.type, mask=is_null)
 
 
 def times_of_steps(grid: TimeGrid, steps: np.ndarray, field: pa.Field) -> pa.Array:

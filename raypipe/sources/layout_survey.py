@@ -29,7 +29,7 @@ from raypipe.sources.partitions import Partition
 from raypipe.sources.reader import Reader
 from raypipe.sources.text import is_text
 from raypipe.sources.tidy import Tidier
-from raypipe.sources.time_column import TimeParser
+from raypipe.sources.times.parser import TimeParser
 
 _ROLES_NEEDED_IN_EVERY_FILE = ("time", "group_ids", "weight")
 _MAX_NAMES_IN_HINTS = 50
@@ -50,7 +50,7 @@ class LayoutSurvey:
         groups = self.passing_groups
         parse = partial(reader.time_parser.read, origin="")
         for condition in reader.selection.conditions:
-            if self.time_statistics and condition.column == reader.data.time:
+            if self.time_statistics and condition.column == reader.data.time_name:
                 groups = {
                     number: rows
                     for number, rows in groups.items()
@@ -104,7 +104,7 @@ class LayoutSurveyor:
             return "empty_file"
         available = {*opened.schema.names, *partition}
         for name, role in self._roles.items():
-            if role in _ROLES_NEEDED_IN_EVERY_FILE and name not in available:
+            if (role in _ROLES_NEEDED_IN_EVERY_FILE or name in self.data.time_parts) and name not in available:
                 raise missing_column_error(file.location.shown(), name, role, opened.schema.names)
         if self.data.layout == "table":
             return self._survey_table(opened, partition, available)
@@ -116,7 +116,7 @@ class LayoutSurveyor:
             name = condition.column
             if name in partition and name in self._uses:
                 value = tidier.tidy_column(name, pa.repeat(partition[name], 1))
-                if name == self.data.time:
+                if name == self.data.time_name:
                     value = self.partition_time_parser.read(value, file.location.shown())
                 if not condition.mask(value)[0].as_py():
                     return False
@@ -194,7 +194,7 @@ class LayoutSurveyor:
         """Tell whether the stored values that statistics describe are those that the condition will see."""
         name = condition.column
         use = self._uses.get(name)
-        if use in (None, "time") or name not in opened.schema.names:
+        if use in (None, "time") or name not in opened.schema.names or (use == "id" and self.data.trim_ids):
             return False
         if self.data.missing_values and condition.passes_null:  # a stored value may become null
             return False

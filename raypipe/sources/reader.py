@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import reduce
 from typing import NoReturn
 
 import numpy as np
@@ -24,10 +25,13 @@ from raypipe.sources.text import is_text, values_type
 from raypipe.sources.text.dates import DATE_ORDERS
 from raypipe.sources.text.packed import find_packing
 from raypipe.sources.tidy import Tidier
-from raypipe.sources.time_column import TimeParser, may_be_packed
 from raypipe.sources.time_survey import clock_of
-from raypipe.timeline.grid import DAY
+from raypipe.sources.times.choice import may_be_packed
+from raypipe.sources.times.parser import TimeParser
+from raypipe.sources.times.parts import join_time_parts
+from raypipe.timeline.clock import DAY, to_wall_times
 from raypipe.timeline.snapping import snap_to_steps
+from raypipe.timeline.zones import find_local_days
 
 _MIN_ROWS_PER_BATCH = 256  # each batch costs some time for each column
 _MAX_CELLS_IN_MESSAGES = 6
@@ -52,12 +56,13 @@ class Reader:
     time_parser: TimeParser
     id_types: pa.Schema  # the group ids and the time, as outputs give them back
     side_tables: list[SideTable]
+    has_naive_times: bool  # see `time_survey.are_times_naive`
 
     def batches(self, parts: Iterable[Part], batch_rows: int, findings: Findings) -> Iterator[tuple[Part, Converter]]:
         """Read the selected rows of these parts, and yield each batch that has any, with its part."""
         data = self.data
         if data.layout == "table":  # its rows need no ids, and for a forecast, which has no target, no time
-            required = [data.time] if data.time and data.target else []
+            required = [data.time_column] if data.time and data.target else []
             yield from self._selected_batches(parts, batch_rows, required, findings)
             return
         required = [data.time_column, *data.group_ids]
@@ -73,7 +78,7 @@ class Reader:
         self, parts: Iterable[Part], batch_rows: int, required: list[str], findings: Findings
     ) -> Iterator[tuple[Part, Converter]]:
         """Yield the rows that pass the filters and have a value in all `required` columns."""
-        side_tables = [LoadedSideTable(table, self.data) for table in self.side_tables]
+        side_tables = [LoadedSideTable(table) for table in self.side_tables]
         for part in parts:
             for batch in self._long_batches(part, batch_rows, findings):
                 rows = Converter(batch, part.location.shown(), self.data.reading_version, findings)
@@ -91,12 +96,8 @@ class Reader:
         if data.layout == "rows":
             return row_layout.melt(batches, part, data, self.time_parser, findings)
         if data.time:
-            batches = self._parse_times(batches, data.time, part.location.shown())
+            batches = (parse_times(batch, data, self.time_parser, part.location.shown()) for batch in batches)
         return wide_layout.melt(batches, part, data, findings) if data.layout == "wide" else batches
-
-    def _parse_times(self, batches: Iterable[pa.RecordBatch], name: str, origin: str) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            yield replace_column(batch, name, self.time_parser.read(batch.column(name), origin))
 
     def _join_and_filter(
         self, rows: Converter, part: Part, side_tables: list[LoadedSideTable], required: list[str]
@@ -136,15 +137,16 @@ class Reader:
         """Return for each row whether it has a value in all `required` columns, or None if all rows do."""
         is_complete = None
         for name in required:
-            column = rows.batch.column(name)
-            if pa.types.is_floating(values_type(column.type)):
-                column = rows.text(name)  # in which NaN is null
-            if not column.null_count:
+            is_given = _is_given(rows, name)
+            if is_given.true_count == len(is_given):
                 continue
-            if self.data.null_ids == "error":
-                _refuse_empty_cell(rows, name, row_number=column.is_null().index(True).as_py())
-            count_before = len(column) if is_complete is None else is_complete.true_count
-            is_complete = column.is_valid() if is_complete is None else pc.and_(is_complete, column.is_valid())
+            if name in self.data.group_ids and takes_empty_ids(self.data):
+                rows.findings.note("empty_id", is_given.false_count, name)
+                is_given = reduce(pc.or_, (_is_given(rows, other) for other in self.data.group_ids))
+            if self.data.null_ids == "error" and is_given.false_count:
+                _refuse_empty_cell(rows, name, row_number=is_given.index(False).as_py())
+            count_before = len(is_given) if is_complete is None else is_complete.true_count
+            is_complete = is_given if is_complete is None else pc.and_(is_complete, is_given)
             rows.findings.note("null_id", count_before - is_complete.true_count, name)
         return is_complete
 
@@ -167,9 +169,10 @@ class Reader:
         data = self.data
         if not data.time:
             return rows
-        is_integer, zone = clock_of(rows.batch.column(data.time).type)
-        times = rows.times(data.time, exact=data.snap_times == "none").to_numpy()
-        where = f"The time column {data.time!r} in {rows.origin}"
+        name = data.time_column
+        is_integer, zone = clock_of(rows.batch.column(name).type)
+        times = rows.times(name, exact=data.snap_times == "none").to_numpy()
+        where = f"The time column {name!r} in {rows.origin}"
         if is_integer and part.format == "zarr" and may_be_packed(data):  # the survey did not decode these times
             _refuse_packed_dates(times, where)
         if not is_integer and data.reading_version > 1:
@@ -177,9 +180,30 @@ class Reader:
         if data.snap_times == "none":
             return rows
         snapped = snap_to_steps(times, data, is_integer, zone)
-        rows.findings.note("snapped_time", int((snapped != times).sum()), data.time)
+        if not is_integer:
+            self._require_right_days(times, zone)
+        rows.findings.note("snapped_time", int((snapped != times).sum()), name)
         dtype = pa.int64() if is_integer else pa.timestamp("us", zone)
-        return rows.with_batch(replace_column(rows.batch, data.time, pa.array(snapped, dtype)))
+        return rows.with_batch(replace_column(rows.batch, name, pa.array(snapped, dtype)))
+
+    def _require_right_days(self, times: np.ndarray, zone: str | None) -> None:
+        """Refuse to snap local midnights that are stored in UTC, if that gives other dates than their own zone does."""
+        distinct_times = np.sort(pc.unique(times).to_numpy())
+        days = find_local_days(distinct_times, zone, self.data, self.has_naive_times)
+        if days is None or (days.wall_times % DAY).any():
+            return
+        snapped = to_wall_times(snap_to_steps(distinct_times, self.data, False, zone), zone)
+        if (snapped // DAY != snap_to_steps(days.wall_times, self.data, False, None) // DAY).any() and days.is_certain:
+            raise InputError(days.explanation(self.data.time_column))
+
+
+def parse_times(batch: pa.RecordBatch, data: DataSettings, parser: TimeParser, origin: str) -> pa.RecordBatch:
+    """Return the batch with its time column parsed, or with one more column if the time is in several."""
+    name = data.time_column
+    if not data.time_parts:
+        return replace_column(batch, name, parser.read(batch.column(name), origin))
+    joined = join_time_parts({part: batch.column(part) for part in data.time_parts}, origin)
+    return batch.append_column(name, parser.read(joined.dictionary, origin).take(joined.indices))
 
 
 def _fill_absent_column(name: str, lookups: list[tuple[LoadedSideTable, pa.Array]], row_count: int) -> pa.Array:
@@ -188,6 +212,17 @@ def _fill_absent_column(name: str, lookups: list[tuple[LoadedSideTable, pa.Array
         if name in table.columns:
             return table.columns[name].take(indices)
     return pa.nulls(row_count)
+
+
+def takes_empty_ids(data: DataSettings) -> bool:
+    """Tell whether a row may lack some of its ids, as a country lacks a province."""
+    return data.reading_version > 2 and data.null_ids == "error" and len(data.group_ids) > 1
+
+
+def _is_given(rows: Converter, name: str) -> pa.Array:
+    column = rows.batch.column(name)
+    is_float = pa.types.is_floating(values_type(column.type))
+    return (rows.text(name) if is_float else column).is_valid()  # as text, NaN is null
 
 
 def _refuse_empty_cell(rows: Converter, name: str, row_number: int) -> NoReturn:

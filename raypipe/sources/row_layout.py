@@ -14,7 +14,7 @@ from raypipe.sources.file_parts import Part
 from raypipe.sources.findings import Findings
 from raypipe.sources.text.dates import looks_like_dates
 from raypipe.sources.text.packed import find_packing
-from raypipe.sources.time_column import TimeParser
+from raypipe.sources.times.parser import TimeParser
 
 _NUMBERED_NAME = re.compile(r"(?P<prefix>\D*)(?P<number>[0-9]{1,18})")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,21 @@ class SideTable:
     keys: list[str]  # the group ids that it is joined by
     uses: dict[str, ColumnUse]  # of the columns that it gives
     hints: CsvHints
+    data: DataSettings  # to read it with
+    column_names: list[str]  # all that its first file has
+
+    def refuse_varying_input(self, name: str, role: str) -> None:
+        """Explain why a time-varying input that the data lacks does not come from this table, if it has it."""
+        if name in self.column_names and role.startswith("time_varying"):
+            raise InputError(
+                f"data.{role} has {name!r}, but the side table {self.name} gives only static inputs. If the column "
+                f"varies in time, {_join_advice(self.data, self.keys)}. Otherwise list it as static."
+            )
+
+
+def _join_advice(data: DataSettings, keys: list[str]) -> str:
+    on = ", ".join(f"{name}: {data.static_keys.get(name, name)}" for name in [*keys, data.time_column])
+    return f"move the table from data.static_path to data.join, with its names for the keys in on: {{{on}}}"
 
 
 def _side_table_hints(data: DataSettings) -> CsvHints:
@@ -77,12 +93,14 @@ def _rename_keys(opened: OpenedFile, static_keys: dict[str, str]) -> OpenedFile:
     return replace(opened, schema=schema, stored_names=opened.stored_names | stored_keys)
 
 
-def find_side_table(path: str, data: DataSettings, findings: Findings | None = None) -> SideTable:
+def find_side_table(
+    path: str, data: DataSettings, findings: Findings | None = None, setting: str = "data.static_path"
+) -> SideTable:
     """Survey the side table at this path: its keys, the job's columns that it gives, and their formats."""
-    files = find_files([path], findings=findings, setting="data.static_path")
+    files = find_files([path], findings=findings, setting=setting)
     opened_files = _open_side_files(files, data)
     if not opened_files:
-        raise InputError(f"The side table {files[0].location.shown()} has no rows. Check data.static_path.")
+        raise InputError(f"The side table {files[0].location.shown()} has no rows. Check {setting}.")
     table_name = opened_files[0].file.location.shown()
     keys = _find_keys(table_name, opened_files, data)
     uses = _given_column_uses(opened_files, data)
@@ -93,7 +111,7 @@ def find_side_table(path: str, data: DataSettings, findings: Findings | None = N
     lacks_mark = any(survey.part.column_formats.decimal is None for survey in surveys)
     fallback = LearnedFormats(decimal=data.decimal if lacks_mark else None)
     parts, _, _ = reconcile_formats(surveys, data.reading_version, fallback)
-    return SideTable(table_name, files, parts, keys, uses, _side_table_hints(data))
+    return SideTable(table_name, files, parts, keys, uses, _side_table_hints(data), data, opened_files[0].schema.names)
 
 
 def _find_keys(table_name: str, opened_files: list[OpenedFile], data: DataSettings) -> list[str]:
@@ -101,6 +119,11 @@ def _find_keys(table_name: str, opened_files: list[OpenedFile], data: DataSettin
     keys = [name for name in data.group_ids if all(name in opened.schema.names for opened in opened_files)]
     if not keys:
         columns = opened_files[0].schema.names
+        if data.time_name in columns or any(map(opened_files[0].has_dates, columns[:MAX_COLUMNS_IN_MESSAGES])):
+            raise InputError(
+                f"The side table {table_name} has dates, and none of the group ids. If its inputs vary in time, "
+                f"{_join_advice(data, [])}. Otherwise name its key in data.static_keys."
+            )
         raise InputError(
             f"The side table {table_name} has none of the group ids {', '.join(data.group_ids)}, but "
             f"{', '.join(columns[:MAX_COLUMNS_IN_MESSAGES])}. Say which is the key with data.static_keys, "
@@ -135,16 +158,19 @@ def with_side_columns(job: Job) -> Job:
 
 
 def _join_keys(converter: Converter, keys: Sequence[str]) -> pa.Array:
-    """Join each row's ids into one text, which is null if any id is."""
-    ids = [converter.text(name).cast(pa.large_string()) for name in keys]
-    return pc.binary_join_element_wise(*ids, pa.scalar(_KEY_SEPARATOR, pa.large_string()))
+    """Join each row's ids into one text. It is null if all ids are, or before reading version 3, if any is."""
+    read = converter.id_text if converter.version > 2 else converter.text
+    ids = [read(name).cast(pa.large_string()) for name in keys]
+    joined = pc.binary_join_element_wise(*ids, pa.scalar(_KEY_SEPARATOR, pa.large_string()))
+    return pc.if_else(reduce(pc.or_, (converter.text(name).is_valid() for name in keys)), joined, None)
 
 
 class LoadedSideTable:
     """Holds a side table in memory, to look up the statics of the data's rows."""
 
-    def __init__(self, table: SideTable, data: DataSettings) -> None:
+    def __init__(self, table: SideTable) -> None:
         self.table = table
+        data = table.data
         rows = self._concatenate(self._read_pieces(data))
         rows = rows.filter(rows[_KEY_COLUMN].is_valid())
         rows = rows.group_by(rows.column_names, use_threads=False).aggregate([])  # drops rows that are exact copies
@@ -154,8 +180,9 @@ class LoadedSideTable:
         for row, key in enumerate(keys):
             if self._row_of_key[key] != row:
                 raise InputError(
-                    f"The side table {table.name} has rows that differ for {self._format_key(key)}. Keep one, or name "
-                    "the column that tells them apart in data.group_ids or data.static_keys."
+                    f"The side table {table.name} has rows that differ for {self._format_key(key)}. If they are for "
+                    f"different times, {_join_advice(data, table.keys)}. Otherwise keep one, or name the column that "
+                    "tells them apart in data.group_ids or data.static_keys."
                 )
 
     def _read_pieces(self, data: DataSettings) -> list[pa.Table]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.errors import InputError, suggest
 from raypipe.job.data import SERIES_ID, DataSettings
+from raypipe.job.join import JoinSettings
+from raypipe.job.reading import with_weekday
 from raypipe.sources import wide_layout
 from raypipe.sources.columns import (
     expand_patterns,
@@ -29,12 +31,23 @@ from raypipe.sources.layout_survey import LayoutSurvey, LayoutSurveyor
 from raypipe.sources.listing import DataFile, FileListing, Listing
 from raypipe.sources.partitions import Partition, find_partitions
 from raypipe.sources.reader import Reader
-from raypipe.sources.side_tables import SideTable, find_side_table
+from raypipe.sources.side_tables import SideTable
 from raypipe.sources.text import values_type
-from raypipe.sources.time_column import TimeParser, TimeSample, decide_time_parser
-from raypipe.sources.time_survey import TimedPart, clock_of, common_time_type, find_time_parser, time_field
+from raypipe.sources.time_survey import (
+    TimedPart,
+    are_times_naive,
+    clock_of,
+    common_time_type,
+    find_time_parser,
+    time_field,
+)
+from raypipe.sources.times.choice import decide_time_parser
+from raypipe.sources.times.parser import TimeParser, TimeSample
 from raypipe.storage.location import Location
-from raypipe.timeline.grid import TimeValue, parse_time
+from raypipe.timeline.choice import find_grid
+from raypipe.timeline.clock import TimeValue, parse_time
+from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.summary import TimeSummary
 
 _TRIAL_ROWS = 1024
 _THREADS_FOR_REMOTE_FILES = 16
@@ -45,14 +58,15 @@ class Source:
     """Describes a job's data before it is read: the parts that tasks will read, and the reader to do it with."""
 
     reader: Reader
-    listings: list[Listing]  # of data.path and of data.static_path
+    listings: list[Listing]  # of data.path, and of all other tables
     parts: list[Part]
     clock: tuple[bool, str | None]  # whether the times are plain integers, and their time zone
     findings: Findings
     formats: LearnedFormats
     label_types: dict[str, pa.DataType]  # that the categoricals have in the files, without those of side tables
     is_counted: bool = True  # the row counts are exact, not estimated
-    reads_as_version_1: bool = True  # data.reading_version 1 would give the same rows
+    earliest_version: int = 1  # the lowest data.reading_version that would give the same rows
+    joins: list["JoinedSource"] = field(default_factory=list)
 
     @property
     def data(self) -> DataSettings:
@@ -87,6 +101,36 @@ class Source:
         is_integer, zone = self.clock
         return parse_time(self.reader.time_parser.unpack(value), is_integer, zone, what)
 
+    def find_grid(self, times: TimeSummary) -> TimeGrid:
+        """Build the time grid for the times that were read."""
+        return find_grid(times, self.data, *self.clock, self.reader.time_parser.has_labels)
+
+
+@dataclass(frozen=True)
+class JoinedSource:
+    """Describes a table of `data.join` that has a time. It is read like the data, under its own column names."""
+
+    setting: str  # such as data.join.0, for messages
+    settings: JoinSettings
+    source: Source
+    ids: list[str]  # the job's group ids that it is joined on, in the order of its own
+    columns: list[str]  # the job's inputs that it gives
+
+    @property
+    def name(self) -> str:
+        """Name the table in messages."""
+        return Location.of(self.settings.path).shown()
+
+
+@dataclass(frozen=True)
+class OtherTables:
+    """Tells the inspection of the data what lies in other tables."""
+
+    static: list[SideTable] = field(default_factory=list)
+    joined_columns: Collection[str] = ()
+    files: list[DataFile] = field(default_factory=list)  # of all other tables, in the order of `data.side_paths`
+    findings: Findings = field(default_factory=Findings)
+
 
 def no_rows_pass_error() -> InputError:
     """Build the error for filters that leave no rows."""
@@ -101,25 +145,25 @@ def open_listings(
     return [FileListing(files), FileListing(side_files)]
 
 
-def inspect_source(
+def inspect_files(
     data: DataSettings,
     selection: Selection,
     ignored: Sequence[Location] = (),
     trained: LearnedFormats | None = None,
     optional_columns: Collection[str] = (),
+    others: OtherTables | None = None,
 ) -> Source:
-    """Find the job's files, check them against the job, and plan how to read the selected rows.
+    """Find the files of `data.path`, check them against the job, and plan how to read the selected rows.
 
     `trained` holds the formats of a model's training files, which decide where these files could be read in two ways.
     Any other column of the job than the `optional_columns` must be in some file.
     """
     trained = trained or LearnedFormats()
-    findings = Findings()
+    others = others or OtherTables()
+    findings = Findings() + others.findings
 
     # List the files, and survey each by itself.
-    side_tables = [find_side_table(path, data, findings) for path in data.static_path]
-    side_files = [file for table in side_tables for file in table.files]
-    listings = open_listings(data.paths, side_files, ignored, findings)
+    listings = open_listings(data.paths, others.files, ignored, findings)
     files = listings[0].files
     locations = [file.location for file in files]
     partitions = find_partitions(locations, stored_roles(data), numeric_partition_columns(data))
@@ -133,16 +177,16 @@ def inspect_source(
         data = data.model_copy(update={"features": _resolve_features(data, surveys)})
     parts, label_types, formats = reconcile_formats([survey.file for survey in surveys], data.reading_version, trained)
     parts = _number_parts(parts, surveys, set(data.features))
-    _check_absent_columns(data, parts, side_tables, first_columns, optional_columns, findings)
+    _check_absent_columns(data, parts, others, first_columns, optional_columns, findings)
     timed_parts = [(part, survey.file.time_type or pa.string()) for part, survey in zip(parts, surveys, strict=True)]
     time_parser = _choose_time_parser(data, surveyor.hints, timed_parts, partition_times, trained)
     formats.time = time_parser.time_format
     time_type = common_time_type(time_parser, timed_parts)
     _require_dates_for_calendar(data, time_type)
     id_types = _choose_id_types(data, label_types, time_field(time_parser, timed_parts, time_type))
-    reader = Reader(
-        data, selection.with_unpacked_times(time_parser), surveyor.hints, time_parser, id_types, side_tables
-    )
+    selection = selection.with_unpacked_times(time_parser)
+    is_naive = are_times_naive(time_parser, timed_parts)
+    reader = Reader(data, selection, surveyor.hints, time_parser, id_types, others.static, is_naive)
     _try_text_numbers(reader, parts, surveys)
 
     # Keep what there is to read.
@@ -162,13 +206,13 @@ def inspect_source(
         formats,
         is_counted=all(survey.file.is_counted for survey in surveys),
         label_types={name: common_type(types) for name, types in label_types.items()},
-        reads_as_version_1=_reads_as_version_1(time_parser, label_types, parts[0]),
+        earliest_version=_earliest_version(data, time_parser, label_types, parts[0]),
     )
 
 
 def _partition_times(data: DataSettings, files: list[DataFile], partitions: list[Partition]) -> list[TimeSample]:
     """Return the times in the names of folders as one sample, if they still have to be parsed."""
-    file_numbers = [number for number, partition in enumerate(partitions) if data.time in partition]
+    file_numbers = [number for number, partition in enumerate(partitions) if data.time_name in partition]
     times = [partitions[number][data.time_column] for number in file_numbers]
     if not times or pa.types.is_temporal(times[0].type):
         return []
@@ -229,16 +273,18 @@ def _number_parts(parts: list[Part], surveys: list[LayoutSurvey], features: set[
 def _check_absent_columns(
     data: DataSettings,
     parts: list[Part],
-    side_tables: list[SideTable],
+    others: OtherTables,
     first_columns: Sequence[str],
     optional_columns: Collection[str],
     findings: Findings,
 ) -> None:
     """Refuse an input or target that all files lack, and note those that only some files lack."""
-    from_side_tables = {name for table in side_tables for name in table.uses}
+    from_side_tables = {name for table in others.static for name in table.uses}.union(others.joined_columns)
     absent_everywhere = frozenset.intersection(*(part.absent for part in parts)) - from_side_tables
     for name, role in stored_roles(data).items():
         if name in absent_everywhere and name not in optional_columns:
+            for table in others.static:
+                table.refuse_varying_input(name, role)
             raise missing_column_error(parts[0].location.shown(), name, role, first_columns)
     for part in parts:
         for name in part.absent - from_side_tables:
@@ -263,10 +309,11 @@ def _choose_time_parser(
 
 
 def _require_dates_for_calendar(data: DataSettings, time_type: pa.DataType) -> None:
-    if data.calendar_features and pa.types.is_integer(time_type):
-        key = "data.calendar" if data.calendar else "data.holidays"
+    if set(data.calendar_features) - {"fiscal_period"} and pa.types.is_integer(time_type):
+        key = "data.calendar" if set(data.calendar) - {"fiscal_period"} else "data.holidays"
         raise InputError(
-            f"{key} needs dates, but the time column {data.time!r} holds integers. Remove {key}, or use a date column."
+            f"{key} needs dates, but the time column {data.time_column!r} holds integers or fiscal labels. "
+            f"Remove {key}, or use a date column."
         )
 
 
@@ -299,12 +346,19 @@ def _note_unusual_formats(parts: list[Part], reader: Reader, findings: Findings)
         if not data.decimal and "," in (formats.decimal, *formats.decimal_by_column.values()):
             findings.note("decimal_comma", example=part.location.name)
     time_format = reader.time_parser.time_format
-    if not data.time_format and time_format not in ("iso", "integer"):
+    if not data.time_format and time_format not in ("iso", "integer", "period"):
         findings.note("time_spelling", len(parts), data.time_column, f"read as {time_format}")
+    if not data.time_format and reader.time_parser.naive_is_utc:
+        findings.note("int96_time", sum(part.column_formats.has_int96_times for part in parts), data.time_column)
 
 
-def _reads_as_version_1(time_parser: TimeParser, label_types: dict[str, list[pa.DataType]], first: Part) -> bool:
-    """Tell whether the files have none of the times and labels that `data.reading_version` 1 reads differently."""
+def _earliest_version(
+    data: DataSettings, parser: TimeParser, label_types: dict[str, list[pa.DataType]], first: Part
+) -> int:
+    """Find the lowest `data.reading_version` that reads the files' times and labels as the latest does."""
+    has_new_times = parser.has_labels or parser.period or with_weekday(parser.time_format)[1]
+    if has_new_times or data.continues_with_zeros or (first.column_formats.has_int96_times and data.time_zone):
+        return 3
     value_types = {values_type(dtype) for types in label_types.values() for dtype in types}
     has_non_integer_labels = any(pa.types.is_floating(dtype) or pa.types.is_decimal(dtype) for dtype in value_types)
-    return not (time_parser.packing or has_non_integer_labels or first.column_formats.booleans_as_integers)
+    return 2 if parser.packing or has_non_integer_labels or first.column_formats.booleans_as_integers else 1

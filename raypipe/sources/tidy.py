@@ -15,8 +15,9 @@ from raypipe.sources.file_parts import Part
 from raypipe.sources.findings import Findings
 from raypipe.sources.formats import CsvHints, ReadRequest, explain_read_errors, import_format
 from raypipe.sources.text import decode_dictionary, is_text, null_where
-from raypipe.sources.text.labels import parse_labels
+from raypipe.sources.text.labels import parse_labels, trim_labels
 from raypipe.sources.text.numbers import AmbiguousDecimalError, NotANumberError, parse_numbers
+from raypipe.sources.times.periods import as_numbers
 
 
 def stored_batches(
@@ -30,7 +31,7 @@ def stored_batches(
     reading = ReadRequest(part.row_groups, columns_to_read, batch_rows, hints, stored_labels, findings)
     with explain_read_errors(part.location, part.format):
         for batch in import_format(part.format).batches(part.location, reading):
-            columns = {name: batch.column(stored) for name, stored in stored_names.items()}
+            columns = {name: as_numbers(batch.column(stored)) for name, stored in stored_names.items()}
             columns |= {name: pa.repeat(value, len(batch)) for name, value in part.partition.items() if name in uses}
             if len(batch):
                 yield pa.record_batch(columns)
@@ -59,6 +60,8 @@ class Tidier:
             column = column.cast(pa.large_string() if column.type == pa.string_view() else pa.large_binary())
         if use != "id":
             column = self._mask_missing_values(name, column)
+        elif self.data.trim_ids:
+            column = trim_labels(column)
         if use == "number" and is_text(column.type):
             return self._mask_missing_values(name, self._parse_numbers(name, column))
         if name in formats.label_types:

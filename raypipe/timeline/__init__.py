@@ -1,1 +1,1 @@
-"""Numbers the time steps: it defines the regular grid, finds its frequency, and moves times onto it."""
+"""Numbers the time steps. A `TimeGrid` is the data's calendar, and `choice.find_grid` picks one for the data."""

@@ -1,168 +1,123 @@
-"""Finds the time grid of a data set. Each task summarises its own times, and the summaries merge in any order."""
+"""Reads `data.frequency`."""
 
 import re
-from dataclasses import dataclass
-from math import gcd
-
-import numpy as np
-import pyarrow.compute as pc
+from typing import Literal, NamedTuple
 
 from raypipe.errors import InputError
-from raypipe.timeline.grid import (
-    DAY,
-    FIXED_UNITS,
-    HOUR,
-    WEEK,
-    TimeGrid,
-    Unit,
-    count_units,
-    first_day_of,
-    to_wall_times,
-    weekday_of,
-)
+from raypipe.job.data import DataSettings
+from raypipe.timeline.clock import DAY, FIXED_UNITS, HOUR, WEEK
+from raypipe.timeline.fiscal import WEEKS_OF_PERIODS, require_fiscal_year
+from raypipe.timeline.holidays import holidays_of
+from raypipe.timeline.offsets import parse_offset
+from raypipe.timeline.regular import Unit
 
-_NEVER = np.iinfo(np.int64).min
-_MONDAY_TO_FRIDAY = frozenset(range(5))
-_MIN_SPAN_FOR_BUSINESS_DAYS = 2 * WEEK  # so that two weekends are missing
+
+class Step(NamedTuple):
+    """Says how long one time step is: `size` of a unit. `alias` names the unit of an offset or a fiscal pattern."""
+
+    unit: Unit | Literal["business_hour", "offset", "fiscal", "observed"]
+    size: int = 1
+    alias: str = ""
+
+    @property
+    def has_partial_days(self) -> bool:
+        """Tell whether it is a length of time that is not a whole number of days."""
+        return self.unit == "microsecond" and self.size % DAY != 0
+
+
 _FREQUENCY = re.compile(r"(?P<count>[1-9]\d*)? ?(?P<name>[A-Za-z_]+)(?:-[A-Za-z]{3})?")  # such as 15min or W-MON
 # A name is looked up as it is written and then in lower case, so MS is a month and ms is a millisecond.
-_STEP_BY_NAME: dict[str, tuple[Unit, int]] = {
-    **{name.lower(): ("microsecond", length) for name, length in FIXED_UNITS.items()},
-    **dict.fromkeys(("b", "business_day"), ("business_day", 1)),
-    **dict.fromkeys(("M", "MS", "me", "mo", "month", "monthly"), ("month", 1)),
-    **dict.fromkeys(("q", "qs", "qe", "quarter", "quarterly"), ("month", 3)),
-    **dict.fromkeys(("y", "ys", "ye", "year", "yearly"), ("month", 12)),
-    **dict.fromkeys(("week", "weekly"), ("microsecond", WEEK)),
-    **dict.fromkeys(("day", "daily"), ("microsecond", DAY)),
-    **dict.fromkeys(("hour", "hourly"), ("microsecond", HOUR)),
+_STEP_BY_NAME = {
+    **{name.lower(): Step("microsecond", length) for name, length in FIXED_UNITS.items()},
+    **dict.fromkeys(("b", "c", "business_day"), Step("business_day")),
+    **dict.fromkeys(("bh", "cbh"), Step("business_hour")),
+    **dict.fromkeys(("M", "MS", "me", "mo", "month", "monthly"), Step("month")),
+    **dict.fromkeys(("q", "qs", "qe", "quarter", "quarterly"), Step("month", 3)),
+    **dict.fromkeys(("y", "ys", "ye", "year", "yearly"), Step("month", 12)),
+    **dict.fromkeys(("week", "weekly"), Step("microsecond", WEEK)),
+    **dict.fromkeys(("day", "daily"), Step("microsecond", DAY)),
+    **dict.fromkeys(("hour", "hourly"), Step("microsecond", HOUR)),
 }
+_OFFSETS_OF_EVEN_MONTHS = ("ME", "MS")  # pandas 2 also reads 15m, a slip for 15min, as these
+_OFFSETS_WITH_HOLIDAYS = {"BME": "CBME", "BMS": "CBMS", "CBME": "CBME", "CBMS": "CBMS"}
+_PERIODS_BY_STEP = {Step("microsecond", WEEK): 52, Step("month"): 12, Step("month", 3): 4}
 
 
-@dataclass(frozen=True)
-class Spacing:
-    """Summarises integers by the smallest one, and the largest step that reaches all the others from it."""
-
-    first: int
-    step: int  # 0 if all are equal
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Spacing":
-        """Summarise an array that has at least one integer."""
-        first = values.min()
-        return cls(int(first), int(np.gcd.reduce(values - first)))
-
-    def __or__(self, other: "Spacing") -> "Spacing":
-        return Spacing(min(self.first, other.first), gcd(self.step, other.step, self.first - other.first))
-
-
-@dataclass(frozen=True)
-class TimeSummary:
-    """Holds what `find_grid` needs to know about some times. Merge two summaries with `|`."""
-
-    instants: Spacing
-    wall_times: Spacing
-    months: Spacing
-    weekdays: frozenset[int]  # 0 is Monday
-    days_of_month: frozenset[tuple[int, int]]  # (day, days in that month)
-    last: int
-    last_observed: int  # the last time that has a target value
-
-    @classmethod
-    def of(cls, times: np.ndarray, observed: np.ndarray, zone: str | None) -> "TimeSummary":
-        """Summarise the times of some rows. `observed` says which of the rows have a target value."""
-        distinct_times = pc.unique(times).to_numpy()
-        wall_times = to_wall_times(distinct_times, zone)
-        days = np.unique(wall_times // DAY)  # [distinct day], as are the arrays below
-        months = count_units(days * DAY, "month")
-        month_starts = first_day_of(months)
-        days_of_month = days - month_starts + 1
-        month_lengths = first_day_of(months + 1) - month_starts
-        return cls(
-            instants=Spacing.of(distinct_times),
-            wall_times=Spacing.of(wall_times),
-            months=Spacing.of(months),
-            weekdays=frozenset(weekday_of(days).tolist()),
-            days_of_month=frozenset(zip(days_of_month.tolist(), month_lengths.tolist(), strict=True)),
-            last=int(distinct_times.max()),
-            last_observed=int(times[observed].max(initial=_NEVER)),
-        )
-
-    def __or__(self, other: "TimeSummary") -> "TimeSummary":
-        return TimeSummary(
-            self.instants | other.instants,
-            self.wall_times | other.wall_times,
-            self.months | other.months,
-            self.weekdays | other.weekdays,
-            self.days_of_month | other.days_of_month,
-            max(self.last, other.last),
-            max(self.last_observed, other.last_observed),
-        )
-
-    @property
-    def has_targets(self) -> bool:
-        """Tell whether any of the rows has a target value."""
-        return self.last_observed != _NEVER
-
-    @property
-    def day_of_month(self) -> int | None:
-        """Return the one day of the month that all times fall on, or None. In a shorter month, its last day counts."""
-        for candidate in range(31, 0, -1):
-            if all(day == min(candidate, month_length) for day, month_length in self.days_of_month):
-                return candidate
-        return None
-
-
-def parse_frequency(frequency: int | str, integer_time: bool) -> tuple[Unit, int]:
-    """Convert `data.frequency` to a unit, and the number of those units in one step."""
+def parse_frequency(frequency: int | str, integer_time: bool) -> Step:
+    """Convert `data.frequency` to a step."""
+    text = str(frequency)
+    if text == "observed":
+        return Step("observed")
     if integer_time:
-        if not re.fullmatch(r"[1-9]\d*", str(frequency)):
-            raise InputError(f"data.frequency is {frequency!r}, but the times are integers. Give a number.")
-        return "integer", int(frequency)
-    match = _FREQUENCY.fullmatch(str(frequency))
-    if match:
-        step = _STEP_BY_NAME.get(match["name"]) or _STEP_BY_NAME.get(match["name"].lower())
-        if step:
-            unit, size = step
-            return unit, size * int(match["count"] or 1)
+        if not re.fullmatch(r"[1-9]\d*", text):
+            raise InputError(
+                f"data.frequency is {frequency!r}, but the times are integers. Give a number, or set "
+                "data.time_format to fiscal if each is a year and a period."
+            )
+        return Step("integer", int(text))
+    if text in WEEKS_OF_PERIODS:
+        return Step("fiscal", alias=text)
+    match = _FREQUENCY.fullmatch(text)
+    step = match and (_STEP_BY_NAME.get(match["name"]) or _STEP_BY_NAME.get(match["name"].lower()))
+    if match and step:
+        return step._replace(size=step.size * int(match["count"] or 1))
+    return _parse_with_pandas(text)
+
+
+def _parse_with_pandas(text: str) -> Step:
+    from pandas.tseries.offsets import Tick
+
+    offset = parse_offset(text)
+    if offset is not None and offset.n > 0:
+        if isinstance(offset, Tick) and offset.nanos % 1000 == 0:  # such as 1h30min
+            return Step("microsecond", offset.nanos // 1000)
+        if not isinstance(offset, Tick) and offset.name not in _OFFSETS_OF_EVEN_MONTHS:
+            return Step("offset", offset.n, offset.base.freqstr)
     raise InputError(
-        f"data.frequency is {frequency!r}. Use a step such as 15min, h, D, B (business days), W, M, "
-        "Q or Y, or leave it out to have it inferred."
+        f"data.frequency is {text!r}. Use a step such as 15min, h, D, B (business days), W, M, Q or Y, one of pandas' "
+        f"aliases such as SMS or bh, a fiscal calendar ({', '.join(WEEKS_OF_PERIODS)}), or observed. Or leave it out "
+        "to have it inferred."
     )
 
 
-def find_grid(times: TimeSummary, frequency: int | str | None, integer_time: bool, zone: str | None) -> TimeGrid:
-    """Build the grid for these times, with step 0 at the earliest. If `frequency` is None, it is inferred."""
+def count_fiscal_periods(frequency: int | str | None) -> int | None:
+    """Count the periods in a year of fiscal labels, if `data.frequency` gives that."""
     if frequency is None:
-        unit, size = _infer_frequency(times, integer_time)
-    else:
-        unit, size = parse_frequency(frequency, integer_time)
-    if unit == "integer" or has_partial_days(unit, size):
-        return TimeGrid(unit=unit, size=size, anchor=times.instants.first, zone=zone)
-    first_wall_time = times.wall_times.first
-    return TimeGrid(
-        unit=unit,
-        size=size,
-        anchor=int(count_units(np.array([first_wall_time]), unit)[0]),
-        zone=zone,
-        follows_wall_clock=True,
-        day_of_month=(times.day_of_month or 1) if unit == "month" else 1,
-        time_of_day=first_wall_time % DAY,
-    )
+        return None
+    step = parse_frequency(frequency, integer_time=str(frequency).isdigit())
+    periods = len(WEEKS_OF_PERIODS[step.alias]) if step.unit == "fiscal" else _PERIODS_BY_STEP.get(step)
+    if periods is None:
+        raise InputError(
+            f"data.frequency is {frequency!r}, but the times are fiscal labels. Use W, 13-periods, M or Q, or leave it "
+            "out."
+        )
+    return periods
 
 
-def has_partial_days(unit: Unit, size: int) -> bool:
-    """Tell whether a step is not a whole number of days. Such steps follow elapsed time, and not the local clock."""
-    return unit == "microsecond" and size % DAY != 0
-
-
-def _infer_frequency(times: TimeSummary, integer_time: bool) -> tuple[Unit, int]:
-    if integer_time:
-        return "integer", times.instants.step or 1
-    if times.wall_times.step % DAY:
-        return "microsecond", times.instants.step
-    if times.day_of_month and times.months.step:
-        return "month", times.months.step
-    span = times.last - times.instants.first
-    if times.weekdays == _MONDAY_TO_FRIDAY and times.wall_times.step == DAY and span >= _MIN_SPAN_FOR_BUSINESS_DAYS:
-        return "business_day", 1
-    return "microsecond", times.wall_times.step or DAY
+def given_step(data: DataSettings, integer_time: bool) -> Step | None:
+    """Return the step that the job gives, if it gives one, after checking the other keys of the calendar against it."""
+    if data.fiscal_year:
+        require_fiscal_year(data.fiscal_year)
+    for place in data.closed_on:
+        try:
+            holidays_of(place) if place[0].isalpha() else None
+        except ValueError as error:
+            raise InputError(f"data.closed_on: {error}. Correct it.") from None
+    if integer_time and (data.opening_times or data.closed_on):
+        raise InputError("data.opening_times and data.closed_on need dates, but the times are integers. Remove them.")
+    if data.frequency is None:
+        return None
+    step = parse_frequency(data.frequency, integer_time)
+    if data.fiscal_year and step.unit != "fiscal":
+        raise InputError(
+            f"data.fiscal_year is for fiscal periods and labels, not steps of {data.frequency}. Remove it."
+        )
+    if data.closed_on and not data.opening_times and step.alias in _OFFSETS_WITH_HOLIDAYS:
+        return step._replace(alias=_OFFSETS_WITH_HOLIDAYS[step.alias])
+    fits_in_a_day = step.unit.startswith("business_") or (step.unit == "microsecond" and step.size <= DAY)
+    if (data.opening_times or data.closed_on) and not fits_in_a_day:
+        raise InputError(
+            f"data.opening_times and data.closed_on are for steps of a day or less, not of {data.frequency}. "
+            "Remove them."
+        )
+    return step

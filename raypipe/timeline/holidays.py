@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from raypipe.timeline.grid import DAY, TimeGrid, to_wall_times
+from raypipe.timeline.clock import DAY
+from raypipe.timeline.grid import TimeGrid
 
 if TYPE_CHECKING:
     from holidays import HolidayBase
@@ -44,4 +45,4 @@ def holiday_names(grid: TimeGrid, steps: np.ndarray, place: str) -> pa.Array:
 
 
 def _local_days(grid: TimeGrid, steps: np.ndarray) -> np.ndarray:
-    return np.asarray((to_wall_times(grid.times(steps), grid.zone) // DAY).astype("M8[D]"))
+    return np.asarray((grid.wall_times(steps) // DAY).astype("M8[D]"))

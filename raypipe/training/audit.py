@@ -86,7 +86,7 @@ class Audit:
         columns = {unclaimed_name(name, ids): values for name, values in training_columns.items()}
         if ids:
             labels = self._ids_as_text(numbers)
-            columns |= {name: restore_type(labels[name], self.id_types.field(name).type) for name in ids}
+            columns |= {name: restore_type(labels[name], self.id_types.field(name)) for name in ids}
         if self.data.time_column in self.id_types.names:
             field = self.id_types.field(self.data.time_column)
             columns[unclaimed_name("origin", ids)] = times_of_steps(self.manifest.grid, origins, field)

@@ -110,7 +110,7 @@ def trained_series(job: Job, cache: Cache, grid: TimeGrid) -> pa.Table:
         return series
     parent = SavedModel.load(RunFolder.of(job).parent_model)
     parent_grid = parent.card.grid
-    if (grid.unit == "integer") != (parent_grid.unit == "integer"):  # integer times and dates cannot be compared
+    if grid.has_integer_times != parent_grid.has_integer_times:  # integer times and dates cannot be compared
         return series
     parent_times = parent_grid.times(parent.series["last_trained"].to_numpy())  # [parent's series]
     parent_steps = pa.array(grid.steps_from(parent_times + 1) - 1)  # the last step of this grid up to each time

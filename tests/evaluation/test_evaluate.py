@@ -8,8 +8,8 @@ from utilsforecast import losses
 from raypipe import InputError, RaypipeError
 from raypipe.dataset import gather, tiles
 from raypipe.models.saved import SavedModel
-from raypipe.timeline.grid import DAY, TimeGrid
-from raypipe.timeline.season import usual_season
+from raypipe.timeline.clock import DAY
+from raypipe.timeline.regular import RegularGrid
 from tests.evaluation.backtests import evaluate_here, noise_frame
 from tests.helpers import Prepared, job_for, plain_job, predict_here, sales_frame, write_files
 
@@ -167,7 +167,7 @@ def test_only_outcomes_are_scored(tmp_path, data, align):
     ],
 )
 def test_the_usual_season(unit, size, season):
-    assert usual_season(TimeGrid(unit=unit, size=size, anchor=0)) == season
+    assert RegularGrid(unit=unit, size=size, anchor=0).season == season
 
 
 def untrained(frame, folder, data=None, **sections):

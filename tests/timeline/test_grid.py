@@ -4,8 +4,10 @@ import pyarrow as pa
 import pytest
 
 from raypipe import InputError
-from raypipe.timeline.frequency import TimeSummary, find_grid
-from raypipe.timeline.grid import parse_time
+from raypipe.job.data import DataSettings
+from raypipe.timeline.choice import find_grid
+from raypipe.timeline.clock import parse_time
+from raypipe.timeline.summary import TimeSummary
 
 
 def microseconds(times):
@@ -14,7 +16,8 @@ def microseconds(times):
 
 def grid_of(times, zone=None, frequency=None, integer=False):
     halves = [TimeSummary.of(part, np.ones(len(part), bool), zone) for part in (times[1::2], times[::2])]
-    return find_grid(halves[0] | halves[1], frequency, integer, zone)
+    data = DataSettings(path="x", time="t", target="y", frequency=frequency)
+    return find_grid(halves[0] | halves[1], data, integer, zone)
 
 
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])

@@ -12,7 +12,6 @@ from raypipe.dataset.target.profile import TargetProfile
 from raypipe.dataset.target.scaling import scales_from_moments
 from raypipe.job import Job
 from raypipe.timeline.grid import TimeGrid
-from raypipe.timeline.season import usual_season
 
 _LOWEST_VALUES = 16  # the distinct values by which counts are recognised
 _MAX_SEASONS = 3
@@ -60,7 +59,7 @@ class TargetSummary:
 
 def candidate_season(job: Job, grid: TimeGrid) -> int:
     """Return the season that the summaries have to test the series for, or 1 if there is none."""
-    return usual_season(grid) if job.data.season == "auto" and job.data.target_version > 1 else 1
+    return grid.season if job.data.season == "auto" and job.data.target_version > 1 else 1
 
 
 def _seasonal_errors(panel: Panel, is_used: np.ndarray, season: int) -> np.ndarray:
@@ -89,7 +88,7 @@ def fit_profile(
     season = job.data.season
     if season == "auto":
         seasonal_errors = np.concatenate([summary.seasonal_errors for summary in summaries])
-        season = usual_season(grid) if _most_repeat(seasonal_errors) else None
+        season = grid.season if _most_repeat(seasonal_errors) else None
     return TargetProfile(
         typical_level=_typical_scale(level),
         typical_target=_typical_scale(target),

@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 
 from raypipe.dataset.packing import Arrays
-from raypipe.forecast.windows import ForecastWindows
 
 GroupKey = tuple[str | None, ...]  # a label for each column, or None where it is missing
 
@@ -19,11 +18,8 @@ class GroupSums:
     sums: dict[GroupKey, Arrays] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, windows: ForecastWindows, columns: tuple[str, ...], arrays: Arrays) -> "GroupSums":
-        """Group the ready series by these ids or statics. Each array has an entry for each of those series."""
-        ready = windows.ready
-        labels = [_labels_of(windows, column).take(ready).to_pylist() for column in columns]
-        keys = list(zip(*labels, strict=True)) if columns else [()] * len(ready)
+    def of(cls, keys: list[GroupKey], arrays: Arrays) -> "GroupSums":
+        """Add up the series that have the same key. Each array has an entry for each of the keys."""
         group_of_series, groups = pd.factorize(pd.Series(keys))
         order = np.argsort(group_of_series, kind="stable")
         starts = np.searchsorted(group_of_series[order], np.arange(len(groups)))
@@ -50,7 +46,3 @@ class GroupSums:
         labels = {name: pa.array([key[n] for key in keys], pa.large_string()) for n, name in enumerate(columns)}
         names = sums.sums[keys[0]]
         return pa.table(labels), {name: np.stack([sums.sums[key][name] for key in keys]) for name in names}
-
-
-def _labels_of(windows: ForecastWindows, column: str) -> pa.Array:
-    return windows.statics[column].text() if column in windows.statics else windows.keys[f"label:{column}"]

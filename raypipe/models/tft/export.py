@@ -110,7 +110,9 @@ def _lay_out_frame(saved: SavedModel, frame: pd.DataFrame, horizon: int) -> Pane
     grid = saved.card.grid
     if data.weight and data.weight not in frame:
         data = data.model_copy(update={"weight": None})
-    rows = group_rows(frame_rows(frame, data, grid), data, grid)
+    table = frame_rows(frame, data, grid)
+    grid = grid.continued(np.unique(table["time"]), saved.card.last_observed_step or 0)
+    rows = group_rows(table, data, grid)
     may_be_last = np.ones_like(rows.observed) if horizon else rows.observed  # [row]
     origins = rows.last_step(may_be_last) + 1 - horizon  # [series]
     return build_panel(rows, data, grid, origins, horizon, may_be_new=saved.job.window.min_encoder_length == 0)

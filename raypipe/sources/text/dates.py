@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.sources.text import clean_text, first_example_where
-from raypipe.timeline.grid import DAY, EPOCH_YEAR, MINUTE, SECOND
+from raypipe.timeline.clock import DAY, EPOCH_YEAR, MINUTE, SECOND
 
 DateOrder = Literal["day_first", "month_first", "year_first"]
 DATE_ORDERS: tuple[DateOrder, DateOrder, DateOrder] = ("day_first", "month_first", "year_first")
@@ -169,20 +169,20 @@ def _parse_date(fields: list[str], order: DateOrder) -> date:
         case ("Yn", year, month) | ("nY", month, year) | ("Ywn", year, "m", month):  # 2024-01, 01/2024, 2024M01
             return date(int(year), int(month), 1)
         case ("wY" | "wn", name, year) | ("Yw", year, name):  # Jan 2024, Jan-24, 2024 Jan
-            return date(_parse_year(year), _parse_month(name), 1)
+            return date(parse_year(year), _parse_month(name), 1)
         case ("nwY", day, name, year) | ("wnY" | "wnn", name, day, year) | ("Ywn", year, name, day):  # 31 Jan 2024
-            return date(_parse_year(year), _parse_month(name), int(day))
+            return date(parse_year(year), _parse_month(name), int(day))
         case "nwn", first, name, last:  # 31-Jan-24
             year, day = (first, last) if order == "year_first" else (last, first)
-            return date(_parse_year(year), _parse_month(name), int(day))
+            return date(parse_year(year), _parse_month(name), int(day))
         case "Ynn", year, month, day:  # 2024-01-31
             return date(int(year), int(month), int(day))
         case "nnY" | "nnn", day, month, year if order == "day_first":  # 31/01/2024, 31/01/24
-            return date(_parse_year(year), int(month), int(day))
+            return date(parse_year(year), int(month), int(day))
         case "nnY" | "nnn", month, day, year if order == "month_first":  # 01/31/2024, 01/31/24
-            return date(_parse_year(year), int(month), int(day))
+            return date(parse_year(year), int(month), int(day))
         case "nnn", year, month, day if order == "year_first":  # 24/01/31
-            return date(_parse_year(year), int(month), int(day))
+            return date(parse_year(year), int(month), int(day))
     raise ValueError
 
 
@@ -199,7 +199,7 @@ def _parse_month(word: str) -> int:
     return months[0]
 
 
-def _parse_year(digits: str) -> int:
+def parse_year(digits: str) -> int:
     """Parse a year of four digits, or of two, which stand for 1940 to 2039."""
     if len(digits) == 4:
         return int(digits)

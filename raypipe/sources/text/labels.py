@@ -8,9 +8,10 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.sources.text import is_missing_marker, matches_fully, null_where
+from raypipe.sources.text import decode_dictionary, is_missing_marker, is_text, matches_fully, null_where
 
 _INTEGER = r"(0|-?[1-9]\d{0,19})([.,]0)?"  # in a column with an empty cell, pandas writes 1 as 1.0
+WHITE_SPACE = r"[\s\pZ\x{200B}\x{FEFF}]+"  # with no-break and zero-width spaces
 _ZERO_FRACTION = r"[.,]0$"
 # The types are tried in this order.
 _PATTERN_BY_TYPE = {
@@ -49,6 +50,15 @@ def parse_labels(column: pa.Array, kind: pa.DataType, is_id: bool) -> pa.Array:
         normalized = pc.replace_substring_regex(pc.utf8_lower(text), _ZERO_FRACTION, "")
         labels = pc.if_else(matches_fully(text, _PATTERN_BY_TYPE[kind]), normalized, text)
     return labels.take(encoded.indices)
+
+
+def trim_labels(column: pa.Array) -> pa.Array:
+    """Remove the white space around text, and make any inside it one plain space. Other columns stay as they are."""
+    if not is_text(column.type):
+        return column
+    encoded = decode_dictionary(column).dictionary_encode()
+    spaced = pc.replace_substring_regex(encoded.dictionary.cast(pa.string()), WHITE_SPACE, " ")
+    return pc.utf8_trim(spaced, " ").take(encoded.indices)
 
 
 def _try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:

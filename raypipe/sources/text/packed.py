@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.sources.text.dates import NotADateError
-from raypipe.timeline.grid import DAY, EPOCH_YEAR, SECOND, first_day_of, weekday_of
+from raypipe.timeline.clock import DAY, EPOCH_YEAR, SECOND, first_day_of, weekday_of
 
 PACKINGS = {
     "yyyymmdd": "%Y%m%d",

@@ -4,9 +4,9 @@ A *wall time* is what a local clock shows, in microseconds since 1970. An *offse
 microseconds, and NaN where the text gives none. A *packed* time is a date written as one integer, such as 20240131.
 """
 
-from collections.abc import Iterable, Iterator
+import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NoReturn, TypeVar
 
@@ -15,8 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.errors import InputError
-from raypipe.job.data import DataSettings
-from raypipe.sources.date_order import DateSample, decide_date_order, depends_on_order
+from raypipe.job.reading import with_weekday
 from raypipe.sources.text import (
     clean_text,
     decode_dictionary,
@@ -27,14 +26,18 @@ from raypipe.sources.text import (
     values_type,
 )
 from raypipe.sources.text.dates import DATE_ORDERS, DateOrder, NotADateError, SplitTimes
-from raypipe.sources.text.packed import PACKINGS, find_packing, unpack_times
-from raypipe.timeline.grid import DAY, to_instants, to_wall_times
+from raypipe.sources.text.packed import PACKINGS, unpack_times
+from raypipe.sources.times import fiscal_labels
+from raypipe.sources.times.date_order import depends_on_order
+from raypipe.sources.times.periods import period_starts, start_of_period
+from raypipe.timeline.clock import DAY, to_instants, to_wall_times
 
 TimeSample = tuple[str, pa.Array]  # where some stored times come from, for messages, and those times
 
 _Value = TypeVar("_Value")
-_INTEGER_TEXT = r"-?\d{1,18}(\.0+)?"
+INTEGER_TEXT = r"-?\d{1,18}(\.0+)?"
 _MICROSECONDS_PER_SECOND = 1e6
+_PERIOD_WITHOUT_DAY = r"\d{4}(-\d\d?|-?Q\d)?"
 
 
 def is_date_or_timestamp(kind: pa.DataType) -> bool:
@@ -48,22 +51,36 @@ class TimeParser:
 
     column: str
     zone: str | None = None  # data.time_zone
-    # The format of files whose times are not native: "integer", "iso", one of ORDERS or PACKINGS, or a pattern.
+    # The format of files whose times are not native: "integer", "iso", "fiscal", "period", one of DATE_ORDERS or
+    # PACKINGS, or a pattern.
     time_format: str = "integer"
     naive_is_utc: bool = False
     # Text with an offset becomes UTC. But if all of it has one `time_of_day`, it becomes that local time.
     has_offsets: bool = False
     time_of_day: int | None = None
     needs_zone: bool = False  # any offset but 0 is refused without a zone
+    period: str = ""  # pandas' frequency, for the format "period"
+    label_template: str = fiscal_labels.PLAIN_TEMPLATE  # how the files spell labels, for the format "fiscal"
+    ignores_weeks: bool = False  # in a pattern without a weekday, as data.reading_version 1 and 2 do
+
+    @property
+    def has_labels(self) -> bool:
+        """Tell whether the times are fiscal labels, which become integers."""
+        return self.time_format == "fiscal"
 
     @property
     def packing(self) -> str | None:
         """Return the form, such as yyyymmdd, in which integers stand for dates, or None if they do not."""
         return self.time_format if self.time_format in PACKINGS else None
 
-    def unpack(self, value: _Value) -> _Value | str:
-        """Turn a time in the job that is packed like the column's into ISO text, and return any other as it is."""
+    def unpack(self, value: _Value) -> _Value | str | int:
+        """Turn a time in the job that is written like the column's into ISO text, or a label into its integer."""
         text = str(value)
+        if self.has_labels:
+            return fiscal_labels.parse_label(text) or value
+        if self.period and re.fullmatch(_PERIOD_WITHOUT_DAY, text):
+            with suppress(ValueError):
+                return start_of_period(text, self.period)
         if self.packing and text.isdecimal() and len(text) == len(self.packing):
             with suppress(NotADateError):
                 moment = unpack_times(np.array([int(text)]), self.packing).astype("M8[us]")[0]
@@ -74,6 +91,8 @@ class TimeParser:
         """Return the type that `read` gives for a column of this type."""
         if is_date_or_timestamp(stored):
             return pa.timestamp("us", self.zone) if self.zone else values_type(stored)
+        if self.has_labels:
+            return pa.int64()
         if self.time_format == "integer":
             return values_type(stored) if pa.types.is_integer(values_type(stored)) else pa.int64()
         if self.zone:
@@ -85,7 +104,7 @@ class TimeParser:
         """Parse a column of stored times. `origin` says where it comes from, for messages."""
         dtype = self.parsed_type(column.type)
         column = decode_dictionary(column)
-        if column.type == dtype:
+        if column.type == dtype and (is_date_or_timestamp(dtype) or not self.has_labels):
             return column
         if is_date_or_timestamp(column.type):
             if self.naive_is_utc or getattr(column.type, "tz", None):
@@ -104,17 +123,21 @@ class TimeParser:
             wall_times = values.cast(pa.int64()).to_numpy()
             offsets = _no_offsets(values)
         elif self.time_format == "integer":
-            return _parse_integers(values)
+            return parse_integers(values)
+        elif self.has_labels:
+            return fiscal_labels.parse_labels(values)
+        elif self.period and pa.types.is_integer(values.type):
+            wall_times, offsets = period_starts(values.to_numpy(), self.period), _no_offsets(values)
         elif "%" in self.time_format:
-            wall_times, offsets = _parse_by_pattern(values.cast(pa.string()), self.time_format)
+            wall_times, offsets = parse_by_pattern(values.cast(pa.string()), self.time_format, self.ignores_weeks)
         else:
             wall_times, offsets = self._parse_dates(values)
         return pa.array(self._apply_zone(wall_times, offsets, values, origin))
 
     def _parse_dates(self, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Return the wall times and offsets of packed times, ISO text, or text in one of ORDERS."""
-        if self.packing and (not is_text(values.type) or pc.all(matches_fully(values, _INTEGER_TEXT)).as_py()):
-            integers = _parse_integers(values).fill_null(0).to_numpy()
+        if self.packing and (not is_text(values.type) or pc.all(matches_fully(values, INTEGER_TEXT)).as_py()):
+            integers = parse_integers(values).fill_null(0).to_numpy()
             return unpack_times(integers, self.packing), _no_offsets(values)
         text = values.cast(pa.string())
         with suppress(pa.ArrowInvalid):
@@ -158,12 +181,20 @@ class TimeParser:
         if self.time_format == "integer":
             problem = "no whole number, as the others are"
             fix = "set data.time_format to its pattern, such as '%d.%m.%Y %H:%M'"
+        elif self.has_labels:
+            problem = "no year with a period from 1 to 53"
+            fix = "set data.time_format to integer for a counter, with data.frequency: observed if it skips numbers"
+        elif fiscal_labels.parse_label(value) and "%" not in self.time_format and "d" not in (self.packing or ""):
+            problem = f"no date of the form {self.packing}" if self.packing else "no date"
+            fix = "set data.time_format=fiscal if the values are the periods or weeks of a fiscal year"
         elif self.packing:
             problem = f"no date of the form {self.packing}"
-            fix = f"set data.time_format to integer for a counter, or to one of {', '.join(PACKINGS)}"
+            others = [packing for packing in PACKINGS if packing != self.packing]
+            fix = f"set data.time_format to integer for a counter, or to one of {', '.join(others)}"
         else:
             problem = "no date" if self.time_format == "iso" else f"no date when read as {self.time_format}"
-            fix = f"set data.time_format to {', '.join(DATE_ORDERS)} or a pattern such as '%d.%m.%Y %H:%M'"
+            others = [order for order in DATE_ORDERS if order != self.time_format]
+            fix = f"set data.time_format to {', '.join(others)} or a pattern such as '%d.%m.%Y %H:%M'"
         raise InputError(
             f"The time column {self.column!r} in {origin} has {value!r}, which is {problem}. Correct it, or {fix}."
         ) from None
@@ -173,13 +204,13 @@ def _no_offsets(values: pa.Array) -> np.ndarray:
     return np.full(len(values), np.nan)
 
 
-def _parse_integers(column: pa.Array) -> pa.Array:
+def parse_integers(column: pa.Array) -> pa.Array:
     """Convert text or numbers to int64, and raise `NotADateError` for a value that is not a whole number."""
     if is_text(column.type):
         with suppress(pa.ArrowInvalid):
             if not pc.any(pc.match_substring(column, "x", ignore_case=True)).as_py():  # Arrow would accept 0x10
                 return column.cast(pa.int64())
-        wrong = first_example_where(column, pc.invert(matches_fully(column, _INTEGER_TEXT)))
+        wrong = first_example_where(column, pc.invert(matches_fully(column, INTEGER_TEXT)))
         if wrong is not None:
             raise NotADateError(wrong)
         return pc.replace_substring_regex(column, r"\.0+$", "").cast(pa.int64())
@@ -193,106 +224,19 @@ def _parse_integers(column: pa.Array) -> pa.Array:
     return integers
 
 
-def _parse_by_pattern(text: pa.Array, pattern: str) -> tuple[np.ndarray, np.ndarray]:
+def parse_by_pattern(text: pa.Array, pattern: str, ignores_weeks: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Return the wall times and offsets, using Python's strptime. Arrow's would accept the 31st of February."""
     wall_times = []
     offsets = []
+    whole_pattern, ending = (pattern, "") if ignores_weeks else with_weekday(pattern)
     for value in text.to_pylist():
         try:
-            moment = datetime.strptime(value, pattern)
+            moment = datetime.strptime(value + ending, whole_pattern)
         except ValueError:
             raise NotADateError(value) from None
+        if ending and "%V" not in pattern and moment.year > datetime.strptime(value, pattern).year:
+            raise NotADateError(value)  # strptime carries a week that its year lacks into the next one
         offset = moment.utcoffset()
         wall_times.append(moment.replace(tzinfo=None))
         offsets.append(np.nan if offset is None else offset.total_seconds() * _MICROSECONDS_PER_SECOND)
     return np.array(wall_times, "M8[us]").view(np.int64), np.array(offsets)
-
-
-def may_be_packed(data: DataSettings) -> bool:
-    """Tell whether integer times have to be tested for being packed dates.
-
-    They do not if the frequency is a number, which says that they count steps, or if a table needs only their order.
-    """
-    is_counter = str(data.frequency).isdigit() or (data.layout == "table" and data.frequency is None)
-    return data.time_format is None and data.reading_version > 1 and not is_counter
-
-
-def decide_time_parser(
-    data: DataSettings, samples: list[TimeSample], everything: Iterable[TimeSample], trained: str | None = None
-) -> TimeParser:
-    """Choose the parser for the time column, from the job's settings and from samples of its values.
-
-    `everything` is read only as far as it takes to tell days from months. If it cannot, the format `trained` decides.
-    """
-    parser = _parser_from_settings(data)
-    if "%z" in parser.time_format:
-        with suppress(NotADateError):  # this is reported when the value is read
-            texts = (_distinct_text(values) for _, values in samples if is_text(values.type))
-            parsed = [_parse_by_pattern(text, parser.time_format) for text in texts]
-            return _learn_offsets(parser, data, [(wall_times % DAY, offsets) for wall_times, offsets in parsed])
-    if data.time_format and parser.time_format not in (*DATE_ORDERS, "iso"):
-        return parser
-
-    text_samples, integers = _split_text_from_integers(samples)
-    if not text_samples and not data.time_format:
-        return replace(parser, time_format=_decide_packing(data, integers, trained) or "integer")
-    date_samples = [(origin, SplitTimes.of(text)) for origin, text in text_samples]
-    if parser.time_format not in DATE_ORDERS:
-        order = decide_date_order(data.time_column, date_samples, _as_date_samples(everything), trained)
-        parser = replace(parser, time_format=order)
-    return _learn_offsets(parser, data, [(times.time_of_day, times.offsets) for _, times in date_samples])
-
-
-def _parser_from_settings(data: DataSettings) -> TimeParser:
-    if data.time_format == "utc":
-        return TimeParser(data.time_column, data.time_zone, "iso", naive_is_utc=True)
-    return TimeParser(data.time_column, data.time_zone, data.time_format or "integer")
-
-
-def _distinct_text(values: pa.Array) -> pa.Array:
-    return pc.unique(clean_text(values)).drop_null()
-
-
-def _split_text_from_integers(samples: list[TimeSample]) -> tuple[list[TimeSample], np.ndarray]:
-    """Return the samples in which most distinct values are not integers, and the integers of all samples."""
-    text_samples = []
-    integers = [np.empty(0, np.int64)]
-    for origin, values in samples:
-        if is_text(values.type):
-            distinct = _distinct_text(values)
-            is_integer = matches_fully(distinct, _INTEGER_TEXT)
-            if 2 * is_integer.true_count < len(distinct):
-                text_samples.append((origin, distinct))
-            numbers = distinct.filter(is_integer)
-        else:
-            numbers = pc.unique(decode_dictionary(values)).drop_null()
-        with suppress(NotADateError, pa.ArrowException):  # this is reported when the value is read
-            integers.append(_parse_integers(numbers).drop_null().to_numpy())
-    return text_samples, np.concatenate(integers)
-
-
-def _decide_packing(data: DataSettings, integers: np.ndarray, trained: str | None) -> str | None:
-    """Return the packing of integer times, if they have one. That of the training files holds if its length fits."""
-    if trained in PACKINGS and (not len(integers) or len(str(integers[0])) == len(trained)):
-        return trained
-    return find_packing(integers) if may_be_packed(data) else None
-
-
-def _as_date_samples(samples: Iterable[TimeSample]) -> Iterator[DateSample]:
-    for origin, values in samples:
-        if is_text(values.type):
-            yield origin, SplitTimes.of(_distinct_text(values))
-
-
-def _learn_offsets(parser: TimeParser, data: DataSettings, samples: list[tuple[np.ndarray, np.ndarray]]) -> TimeParser:
-    """Set how the parser treats offsets. Each sample holds times of day, and their offsets."""
-    times_with_offset = [times[~np.isnan(offsets)] for times, offsets in samples]
-    times_of_day = np.unique(np.concatenate([np.empty(0, np.int64), *times_with_offset]))
-    has_nonzero_offset = any(np.nan_to_num(offsets).any() for _, offsets in samples)
-    keeps_local_time = len(times_of_day) == 1 and has_nonzero_offset and not data.time_zone
-    return replace(
-        parser,
-        has_offsets=bool(len(times_of_day)),
-        time_of_day=int(times_of_day[0]) if keeps_local_time else None,
-        needs_zone=bool(data.calendar_features),
-    )

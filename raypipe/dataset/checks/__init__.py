@@ -1,0 +1,1 @@
+"""Looks for signs that the data means something other than what the job makes of it."""

@@ -1,0 +1,1 @@
+"""Reads the time column, in all the forms that files have it in."""
