@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from raypipe.errors import RaypipeError
@@ -13,7 +12,7 @@ from raypipe.executor import Executor
 from raypipe.forecast.files import SKIPPED_SERIES_FILE
 from raypipe.forecast.replacement import replace_forecasts, undo_interrupted_replacement
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
-from raypipe.forecast.skipped import skipped_series_table
+from raypipe.forecast.skipped import skipped_series_csv
 from raypipe.storage.location import Location
 from raypipe.storage.outages import is_outage, retry_outages
 
@@ -30,9 +29,7 @@ def publish_forecasts(request: ForecastRequest, write_parts: WriteParts, executo
         _require_all_rows(summary, staging, request)
         names = list(summary.files)
         if len(summary.skipped):
-            sink = pa.BufferOutputStream()
-            pyarrow.csv.write_csv(skipped_series_table(summary.skipped), sink)
-            (staging / SKIPPED_SERIES_FILE).write(sink.getvalue())
+            (staging / SKIPPED_SERIES_FILE).write(skipped_series_csv(summary.skipped))
             names.append(SKIPPED_SERIES_FILE)
         replace_forecasts(staging, names, request.out)
         return summary

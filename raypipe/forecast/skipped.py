@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from raypipe.dataset.series import format_series_key
 from raypipe.job.data import unclaimed_name
+from raypipe.storage.spreadsheet_csv import csv_file
 
 _MAX_NAMED_SERIES = 5  # for each reason
 
@@ -18,6 +19,13 @@ def skipped_series_table(skipped: pa.Table) -> pa.Table:
     ids = [name.removeprefix("label:") for name in label_columns]
     names = [*ids, unclaimed_name("reason", ids), unclaimed_name("supply", ids)]
     return skipped.drop_columns("hash").rename_columns(names)
+
+
+def skipped_series_csv(skipped: pa.Table) -> bytes:
+    """Make the content of `_skipped.csv` from `ForecastSummary.skipped`."""
+    table = skipped_series_table(skipped)
+    columns = [column.to_pylist() for column in table.columns]
+    return csv_file(table.column_names, zip(*columns, strict=True))
 
 
 def describe_skipped(skipped: pa.Table) -> Iterator[str]:

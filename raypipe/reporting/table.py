@@ -8,6 +8,7 @@ import pyarrow as pa
 from raypipe.evaluation.table_result import TABLE_METHOD_LABELS, TABLE_METRIC_LABELS, TableEvaluation, TargetScores
 from raypipe.reporting.charts import MAX_SHOWN_INPUTS, MAX_SHOWN_VALUES
 from raypipe.storage.run_folder import IMPORTANCES, RunFolder
+from raypipe.storage.spreadsheet_csv import original_text
 
 
 def table_content(folder: RunFolder, evaluation: TableEvaluation) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def _importances(folder: RunFolder) -> dict[str, list[tuple[str, float]]]:
     if not file.exists():
         return {}
     rows = pd.read_csv(pa.BufferReader(file.read()), dtype={"feature": str}, keep_default_na=False)
-    gains = rows.set_index("feature")["total_gain"]
+    gains = rows.set_index("feature")["total_gain"].rename(index=original_text)
     if not gains.sum():
         return {}
     shares = gains / gains.sum()

@@ -15,6 +15,7 @@ from raypipe.errors import InputError, suggest
 from raypipe.job import Job
 from raypipe.job.values import as_list
 from raypipe.models.saved import SavedModel
+from raypipe.storage.spreadsheet_csv import csv_file
 
 _HIGHER_IS_BETTER = ("auc", "map", "ndcg", "pre", "ams", "interval-regression-accuracy")  # prefixes of metrics
 _LABELS_FOR_ANY_OBJECTIVE = [[0.25], [0.5], [0.75], [1.0]]  # [row, target]
@@ -157,4 +158,4 @@ def export_importances(saved: SavedModel) -> bytes:
         scores = booster.get_score(importance_type=importance_type)
         table[importance_type] = [scores.get(f"f{number}", 0.0) for number in range(len(table))]
     table = table.sort_values("total_gain", ascending=False, kind="stable")
-    return str(table.to_csv(index=False)).encode()
+    return csv_file(list(table.columns), table.itertuples(index=False))

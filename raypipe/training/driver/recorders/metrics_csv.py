@@ -1,10 +1,10 @@
 """metrics.csv, which has a row for each step."""
 
-import csv
 from pathlib import Path
 
 from typing_extensions import override
 
+from raypipe.storage.spreadsheet_csv import csv_lines
 from raypipe.training.driver.recorders.base import Recorder
 from raypipe.training.events import Started, Stepped
 from raypipe.training.summary import Summary
@@ -35,10 +35,9 @@ class MetricsCsv(Recorder):
         if not self._rows and self._file.exists():
             return
         with self._file.open("a", newline="") as file:
-            writer = csv.DictWriter(file, self._columns, extrasaction="ignore", lineterminator="\n")
             if not file.tell():
-                writer.writeheader()
-            writer.writerows(self._rows)
+                file.write(csv_lines([self._columns]))
+            file.write(csv_lines([row.get(name) for name in self._columns] for row in self._rows))
         self._rows.clear()
 
     def _drop_rows_after(self, step: int) -> None:
