@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -15,13 +15,18 @@ from pyarrow import fs
 from raypipe.errors import InputError
 from raypipe.sources.commits.databricks import Reason, Snapshot, is_from_databricks, take_snapshot
 from raypipe.sources.findings import Findings
-from raypipe.sources.formats import FormatName
+from raypipe.sources.formats.detection import (
+    COMPRESSED_CSV_SUFFIXES,
+    CSV_SUFFIXES,
+    detect_format,
+    is_office_lock,
+    starts_like_parquet,
+)
+from raypipe.sources.formats.file_types import ARROW, EXCEL, PARQUET
+from raypipe.sources.formats.no_data import explain_no_data
 from raypipe.sources.listing import DataFile
 from raypipe.storage.location import Location
 
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-CSV_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-_PARQUET_MAGIC_BYTES = (b"PAR1", b"PARE")
 _ZARR_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _LAKEHOUSE_LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
@@ -49,8 +54,8 @@ def find_files(
     for path in paths:
         data_files, other_files = _search_path(Location.of(path), search, setting)
         if findings is not None:
-            for file in other_files:
-                findings.note("other_file", example=file.location.name)
+            for other in other_files:
+                findings.note("other_file", example=other.name)
         for file in data_files:  # a link must not make a file count twice
             real_path = os.path.realpath(file.location.path) if file.location.is_local else file.location.uri
             by_real_path.setdefault(real_path, file)
@@ -66,35 +71,38 @@ def find_files(
     return sorted(files, key=lambda file: str(file.location))
 
 
-def _search_path(location: Location, search: "_Search", setting: str) -> tuple[list[_Candidate], list[_Candidate]]:
-    """Return the data files at one path, of which some must be committed, and the other files there."""
+def _search_path(location: Location, search: "_Search", setting: str) -> tuple[list[_Candidate], list[Location]]:
+    """Return the data files at one path, of which some must be committed, and what else was passed over there.
+
+    Partitions whose key begins with `_` are entered only if there is no data of the main formats without them.
+    """
+    search = replace(search, hidden={})
     try:
         location.require_answer()
         candidates = search.expand(location)
-        # A write that is overwritten, or unfinished beside a committed one, may have another format than the data.
-        has_commit = any(is_from_databricks(file.location.name) and not file.left_out for file in candidates)
-        reasons = ("overwritten_file", "uncommitted_file") if has_commit else ("overwritten_file",)
-        data_files, other_files = _split_data_from_others([file for file in candidates if file.left_out not in reasons])
+        data_files, other_files = _split_data_from_others(candidates, _MAIN_FORMATS)
+        if not data_files and search.hidden_partitions():
+            search = replace(search, hidden={}, enters_hidden_partitions=True)
+            candidates = search.expand(location)
+            data_files, other_files = _split_data_from_others(candidates, _MAIN_FORMATS)
+        if not data_files:
+            data_files, other_files = _split_data_from_others(candidates, _FURTHER_FORMATS)
+        if not data_files and not any(file.left_out for file in candidates):
+            reason = explain_no_data(location, other_files, list(search.hidden.items()), setting)
+            raise InputError(f"No data files at {location}: {reason}.")
     except OSError as error:
         raise InputError(f"Cannot list {location.shown()}: {error}. Check {setting}.") from None
-    data_files += [file for file in candidates if file.left_out in reasons]
-    if data_files and all(file.left_out for file in data_files):
+    if all(file.left_out for file in data_files):
         raise InputError(
             f"No committed data files at {location}: by Databricks' markers, each file there is from a write that is "
             f"unfinished or was overwritten. Wait for the write to finish, or change {setting}."
         )
-    if not data_files:
-        reason = "it holds no *.parquet, *.csv or Zarr store" if location.exists() else "nothing is there"
-        raise InputError(
-            f"No data files at {location}: {reason}. Set {setting} to a file, a folder "
-            "or a glob. Relative paths start at the working directory."
-        )
-    return data_files, other_files
+    return data_files, other_files + search.hidden_partitions()
 
 
 def _describe_file(location: Location, info: fs.FileInfo) -> DataFile:
     if info.is_file:
-        file_format = _detect_format(location)
+        file_format = detect_format(location)
         return DataFile(location, info.size, _changed_ns(location, info), file_format)
     chunks = [(chunk, chunk_info) for chunk, chunk_info in location.entries(recursive=True) if chunk_info.is_file]
     changed_ns = max(_changed_ns(chunk, chunk_info) or 0 for chunk, chunk_info in chunks)
@@ -102,48 +110,56 @@ def _describe_file(location: Location, info: fs.FileInfo) -> DataFile:
     return DataFile(location, size, changed_ns, "zarr")
 
 
-def _detect_format(file: Location) -> FormatName:
-    name = file.name.lower()
-    if name.endswith(PARQUET_SUFFIXES):
-        return "parquet"
-    if name.endswith(CSV_SUFFIXES):
-        return "csv"
-    return "parquet" if _starts_like_parquet(file) else "csv"
-
-
 def _changed_ns(location: Location, info: fs.FileInfo) -> int | None:
     """Return when a file last changed. Copying tools set the modification time back, but not the inode's time."""
     return max(info.mtime_ns, Path(location.path).stat().st_ctime_ns) if location.is_local else info.mtime_ns
 
 
-def _starts_like_parquet(file: Location) -> bool:
-    with file.open() as opened:
-        return bool(opened.read(4) in _PARQUET_MAGIC_BYTES)
+def _has_suffix(suffixes: tuple[str, ...], file: _Candidate) -> bool:
+    return file.info.is_file and file.location.name.lower().endswith(suffixes)
 
 
-def _split_data_from_others(candidates: list[_Candidate]) -> tuple[list[_Candidate], list[_Candidate]]:
-    """Return the data files, and the rest. CSV files and Zarr stores that lie beside parquet files are not data."""
+def _is_zarr_or_csv(file: _Candidate) -> bool:
+    return not file.info.is_file or _has_suffix(CSV_SUFFIXES, file)
 
-    def has_parquet_suffix(file: _Candidate) -> bool:
-        return file.info.is_file and file.location.name.lower().endswith(PARQUET_SUFFIXES)
 
-    def is_zarr_or_csv(file: _Candidate) -> bool:
-        return not file.info.is_file or file.location.name.lower().endswith(CSV_SUFFIXES)
+def _has_parquet_content(file: _Candidate) -> bool:
+    return starts_like_parquet(file.location)
 
-    def has_parquet_content(file: _Candidate) -> bool:
-        return _starts_like_parquet(file.location)
 
-    for is_data in (has_parquet_suffix, is_zarr_or_csv, has_parquet_content):
+# The first of these tests that some file passes decides which files are the data. So a copy in another format, or a
+# workbook of notes, adds no rows.
+_MAIN_FORMATS = (partial(_has_suffix, PARQUET.suffixes), _is_zarr_or_csv, _has_parquet_content)
+_FURTHER_FORMATS = tuple(
+    partial(_has_suffix, suffixes) for suffixes in (ARROW.suffixes, COMPRESSED_CSV_SUFFIXES, EXCEL.suffixes)
+)
+
+
+def _split_data_from_others(
+    candidates: list[_Candidate], tests: Sequence[Callable[[_Candidate], bool]]
+) -> tuple[list[_Candidate], list[Location]]:
+    """Return the files that are data by the first test that finds any, and the rest."""
+    # A write that is overwritten, or unfinished beside a committed one, may have another format than the data.
+    has_commit = any(is_from_databricks(file.location.name) and not file.left_out for file in candidates)
+    reasons = ("overwritten_file", "uncommitted_file") if has_commit else ("overwritten_file",)
+    left_out = [file for file in candidates if file.left_out in reasons]
+    current = [file for file in candidates if file.left_out not in reasons]
+    for is_data in tests:
         data_files = []
         other_files = []
-        for file in candidates:
+        for file in current:
             if file.is_named or is_data(file):
                 data_files.append(file)
             else:
-                other_files.append(file)
+                other_files.append(file.location)
         if data_files:
-            return data_files, other_files
-    return [], []
+            return data_files + left_out, other_files
+    return [], [file.location for file in current]
+
+
+def _is_partition(entry: Location, info: fs.FileInfo) -> bool:
+    """Tell whether this is a folder such as `_id=1`. Spark, too, reads those although it hides `_temporary`."""
+    return info.type == fs.FileType.Directory and "=" in entry.name and not entry.name.startswith(".")
 
 
 def _lakehouse_format(folder: Location, has_subfolder: Callable[[str], bool]) -> str | None:
@@ -185,6 +201,8 @@ class _Search:
     """Walks folders and globs, without entering the ignored locations."""
 
     ignored: Sequence[Location]
+    enters_hidden_partitions: bool = False
+    hidden: dict[Location, fs.FileInfo] = field(default_factory=dict)  # what was passed over for its first character
     _snapshots: dict[Location, Snapshot] = field(default_factory=dict)  # so that all paths see one state of a folder
 
     def expand(self, location: Location) -> list[_Candidate]:
@@ -203,6 +221,10 @@ class _Search:
         _refuse_lakehouse_table_above(base)
         return self._glob(base, patterns)
 
+    def hidden_partitions(self) -> list[Location]:
+        """List the partitions that were passed over because their key begins with `_`."""
+        return [entry for entry, info in self.hidden.items() if _is_partition(entry, info)]
+
     def missing_files(self) -> list[str]:
         """Name the committed files that the folders searched so far lack."""
         return [name for snapshot in self._snapshots.values() for name in snapshot.missing]
@@ -219,17 +241,25 @@ class _Search:
                 return _Candidate(file, info, True, self._snapshot(file.parent).left_out.get(file.name))
         return _Candidate(file, info, is_named=True, left_out=None)
 
-    def _visible_entries(self, folder: Location) -> list[_Entry]:
+    def _visible_entries(self, folder: Location, pattern: str = "*") -> list[_Entry]:
         """List a folder without the side files, such as _SUCCESS and .crc, that writers mark by the first character.
 
-        A Zarr store is listed as one entry: itself.
+        Only names that match the pattern are listed. A Zarr store is listed as one entry: itself.
         """
         entries = self._snapshot(folder).entries
         subfolders = {entry.name for entry, info in entries if not info.is_file}
         _refuse_lakehouse_table(folder, lambda name: name in subfolders)
         if any(entry.name in _ZARR_METADATA_FILES for entry, _ in entries):
             return [(folder, folder.info())]
-        return [(entry, info) for entry, info in entries if entry.name[0] not in "._" and entry not in self.ignored]
+        visible = []
+        for entry, info in entries:
+            if entry in self.ignored or is_office_lock(entry.name) or not fnmatchcase(entry.name, pattern):
+                continue
+            if entry.name[0] not in "._" or (self.enters_hidden_partitions and _is_partition(entry, info)):
+                visible.append((entry, info))
+            else:
+                self.hidden[entry] = info
+        return visible
 
     def _walk(self, folder: Location) -> list[_Candidate]:
         found = []
@@ -246,8 +276,8 @@ class _Search:
         pattern, *rest = patterns
         is_recursive = pattern == "**"
         found = self._glob(folder, rest) if is_recursive else []
-        for entry, info in self._visible_entries(folder):
-            if entry == folder or not fnmatchcase(entry.name, pattern):
+        for entry, info in self._visible_entries(folder, pattern):
+            if entry == folder:
                 continue
             if info.type == fs.FileType.Directory:
                 found += self._glob(entry, patterns if is_recursive else rest)

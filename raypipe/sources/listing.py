@@ -12,7 +12,7 @@ from raypipe.storage.location import Location
 
 @dataclass(frozen=True)
 class DataFile:
-    """Identifies a parquet or CSV file, or a Zarr store, as it was when it was listed."""
+    """Identifies a data file or a Zarr store as it was when it was listed."""
 
     location: Location
     size: int

@@ -1,7 +1,7 @@
 """The file formats that raypipe reads. Each is a module with the functions of `Format`."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Literal, Protocol
@@ -12,11 +12,16 @@ import pyarrow.parquet as pq
 from raypipe.errors import InputError
 from raypipe.job.data import DataSettings, DecimalMark
 from raypipe.sources.findings import Findings
+from raypipe.sources.formats.file_types import ARROW, EXCEL, PARQUET, FileType, explain_content
 from raypipe.storage.location import Location
 from raypipe.storage.outages import is_outage
 
-FormatName = Literal["parquet", "csv", "zarr"]
+FormatName = Literal["parquet", "csv", "zarr", "arrow", "excel"]
 
+TEXT_FORMATS: frozenset[FormatName] = frozenset({"csv", "excel"})  # their readers give every cell as text
+TYPE_OF_FORMAT: dict[FormatName, FileType] = {"parquet": PARQUET, "arrow": ARROW, "excel": EXCEL}
+
+_OPTIONAL_PACKAGES = {"zarr": "zarr", "excel": "openpyxl"}  # by format, which is also the name of the extra
 _MAX_ERROR_CHARACTERS = 500
 
 
@@ -26,7 +31,7 @@ class FileFormatError(ValueError):
 
 @dataclass(frozen=True)
 class CsvHints:
-    """Tells the CSV reader what the job knows about a file. The reader detects what is left as None."""
+    """Tells the readers of CSV and Excel what the job knows about a file. They detect what is left as None."""
 
     names: Collection[str] = ()  # the column names that the header is expected to have
     encoding: str | None = None
@@ -34,11 +39,13 @@ class CsvHints:
     header_line: int | None = None
     is_ragged: bool = False  # whether a row may have fewer cells than the header
     other_encoding: str = "cp1252"  # used if `encoding` is None and the file is not UTF-8
+    sheet: str | None = None
 
     @classmethod
     def of(cls, data: DataSettings, names: Collection[str]) -> "CsvHints":
         """Take the hints from a job's settings, for a file that is expected to have the columns `names`."""
-        return cls(names, data.encoding, data.delimiter, data.header_line, is_ragged=data.layout == "rows")
+        is_ragged = data.layout == "rows"
+        return cls(names, data.encoding, data.delimiter, data.header_line, is_ragged, sheet=data.sheet)
 
 
 @dataclass(frozen=True)
@@ -79,13 +86,15 @@ class Format(Protocol):
 
 
 def import_format(name: FormatName) -> Format:
-    """Import the module that reads this format. The import is late because the package zarr is optional."""
+    """Import the module that reads this format. The import is late because some need an optional package."""
     try:
         return import_module(f"raypipe.sources.formats.{name}")
     except ModuleNotFoundError as error:
-        if error.name != "zarr":
+        if error.name != _OPTIONAL_PACKAGES.get(name):
             raise
-        raise InputError("Reading Zarr needs the package zarr. Run `pip install 'raypipe[zarr]'`.") from None
+        raise InputError(
+            f"Reading {name.title()} needs the package {error.name}. Run `pip install 'raypipe[{name}]'`."
+        ) from None
 
 
 @contextmanager
@@ -100,6 +109,10 @@ def explain_read_errors(location: Location, name: FormatName) -> Iterator[None]:
 def _explain_error(location: Location, name: FormatName, error: Exception) -> Exception:
     if is_outage(error):
         return error
+    with suppress(pa.ArrowException, OSError), location.open() as file:
+        other_format = explain_content(file, location.name, expected=TYPE_OF_FORMAT.get(name))
+        if other_format:
+            return InputError(f"Cannot read {location.shown()}: {other_format}.")
     if isinstance(error, FileFormatError):
         return InputError(f"Cannot read {location.shown()}: {error}.")
     cause = str(error)[:_MAX_ERROR_CHARACTERS].rstrip(". ")

@@ -1,4 +1,4 @@
-"""Reads CSV and TSV files, gzipped or not. Every cell becomes trimmed text, or null if it is empty.
+"""Reads CSV and TSV files, compressed or not. Every cell becomes trimmed text, or null if it is empty.
 
 A file counts as one row group, so one task reads all of it.
 """
@@ -31,7 +31,7 @@ def describe(location: Location, hints: CsvHints) -> FileContents:
     """Parse the first rows of a file, to find its columns and to estimate its number of rows."""
     with location.open() as file:
         file_bytes = file.size()
-        parser = _RowParser(file, hints, Findings())
+        parser = _RowParser(file, location.name, hints, Findings())
         is_whole_file = parser.text.has_ended
         fraction_read = 1 if is_whole_file else file.tell() / file_bytes
     names = parser.dialect.names
@@ -52,7 +52,7 @@ def describe(location: Location, hints: CsvHints) -> FileContents:
 def batches(location: Location, reading: ReadRequest) -> Iterator[pa.RecordBatch]:
     """Read the requested columns of a whole file, with one batch for each block of text."""
     with location.open() as file:
-        parser = _RowParser(file, reading.hints, reading.findings)
+        parser = _RowParser(file, location.name, reading.hints, reading.findings)
         for title in parser.dialect.titles:
             reading.findings.note("title_row", example=f"{location.name}: {title[:60]!r}")
         position_by_name = {name: position for position, name in enumerate(parser.dialect.names)}
@@ -71,10 +71,10 @@ def batches(location: Location, reading: ReadRequest) -> Iterator[pa.RecordBatch
 class _RowParser:
     """Finds a file's dialect from its first block of text, and then splits each block into columns."""
 
-    def __init__(self, file: pa.NativeFile, hints: CsvHints, findings: Findings) -> None:
+    def __init__(self, file: pa.NativeFile, name: str, hints: CsvHints, findings: Findings) -> None:
         self._hints = hints
         self._findings = findings
-        self.text = TextReader(file, hints)
+        self.text = TextReader(file, name, hints)
         first_text = self.text.read_block(_SAMPLE_BYTES, _MIN_SAMPLE_LINES + (hints.header_line or 0))
         self.dialect = _require_dialect(first_text, hints)
         self._lines_parsed = self.dialect.lines_before_rows

@@ -7,22 +7,24 @@ import pyarrow as pa
 
 from raypipe import limits
 from raypipe.sources.formats import CsvHints, FileFormatError
+from raypipe.sources.formats.compression import decompress
+from raypipe.sources.formats.file_types import FIRST_BYTES, explain_refusal, type_by_content
 
-_ZIP_SIGNATURE = b"PK\x03\x04"
-_GZIP_SIGNATURE = b"\x1f\x8b"
 _DOS_END_OF_FILE = "\x1a"
 _BYTE_ORDER_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _UTF_8 = "utf-8-sig"  # skips a byte order mark, if there is one
-_FIRST_READ_BYTES = 1024
 _BYTES_CHECKED_FOR_UTF_16 = 200
 
 
 class TextReader:
-    """Reads a file, gzipped or not, in blocks of whole rows. Every kind of line end becomes a line feed."""
+    """Reads a file, compressed or not, in blocks of whole rows. Every kind of line end becomes a line feed."""
 
-    def __init__(self, file: pa.NativeFile, hints: CsvHints) -> None:
-        self._stream = _decompress(file)
-        self._first_bytes = self._stream.read(_FIRST_READ_BYTES)  # until they are decoded
+    def __init__(self, file: pa.NativeFile, name: str, hints: CsvHints) -> None:
+        self._stream = decompress(file, name)
+        self._first_bytes = self._stream.read(FIRST_BYTES)  # until they are decoded
+        other_type = type_by_content(self._first_bytes, name)
+        if other_type:
+            raise FileFormatError(explain_refusal(other_type, is_compressed=self._stream is not file))
         self.encoding = hints.encoding or _detect_encoding(self._first_bytes)
         self.has_ended = False
         self._fallback_encoding = hints.other_encoding
@@ -81,15 +83,6 @@ class TextReader:
         """ASCII does not show that a file is UTF-8, and it reads the same in the fallback encoding."""
         is_utf_8_assumed = self.encoding == _UTF_8 and not self._is_encoding_final
         return is_utf_8_assumed and self._is_ascii_so_far and error.object[: error.start].isascii()
-
-
-def _decompress(file: pa.NativeFile) -> pa.NativeFile:
-    """Return a stream of the file's uncompressed bytes."""
-    signature = file.read(len(_ZIP_SIGNATURE))
-    file.seek(0)
-    if signature == _ZIP_SIGNATURE:
-        raise FileFormatError("it is a zip archive or an Excel workbook. Unpack it, or save it as CSV")
-    return pa.CompressedInputStream(file, "gzip") if signature.startswith(_GZIP_SIGNATURE) else file
 
 
 def _detect_encoding(first_bytes: bytes) -> str:
