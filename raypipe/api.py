@@ -31,13 +31,15 @@ def _as_job(job: JobLike) -> Job:
 def init(path: PathLike | Sequence[PathLike], overrides: Sequence[str] = ()) -> str:
     """Look at the data, and return the text of a job file for it. Comments in it mark each guess.
 
+    The job is tried on the data. If `prepare` would refuse it, a warning and a comment at its top say why.
+
     Args:
         path: A file, folder, glob or URI, or a list of them.
         overrides: Settings that are not to be guessed, such as `["data.target=sales"]`.
     """
-    from raypipe.guessing.job_text import guess_job
+    from raypipe.commands.init import init as init_command
 
-    return guess_job([os.fspath(each) for each in as_list(path)], overrides)
+    return init_command([os.fspath(each) for each in as_list(path)], overrides, Console())
 
 
 def prepare(job: JobLike, address: str | None = None, *, verbose: bool = True) -> dict[str, Any]:

@@ -91,9 +91,10 @@ def init(
     ] = None,
 ) -> None:
     """Look at the data and print a job file."""
-    from raypipe.guessing.job_text import guess_job
+    from raypipe.cli.terminal import Terminal
+    from raypipe.commands.init import init
 
-    print(guess_job([path], overrides or []), end="")
+    print(init([path], overrides or [], Terminal(sys.stderr)), end="")
 
 
 @app.command()

@@ -37,6 +37,14 @@ from raypipe.sources.source import Source
 from raypipe.timeline.grid import TimeGrid
 
 
+class TooShortError(InputError):
+    """No series has enough steps for a training window."""
+
+
+class NoValidationError(InputError):
+    """No series has enough steps for a validation window."""
+
+
 def build_series_cache(
     job: Job,
     source: Source,
@@ -102,7 +110,7 @@ def _require_windows(report: DataReport, job: Job, last_target: str) -> None:
             finding += " and between the gaps that split it (see data.max_gap)"
         raise _too_short_error(job, finding, report.warnings)
     if not report.validation_windows and job.validation.length != 0:
-        raise InputError(
+        raise NoValidationError(
             f"No series has a validation window, which needs {job.window.max_prediction_length} held-out time "
             f"steps after {job.window.min_encoder_length} of history. Hold out more with validation.length or "
             "validation.start, set validation.align: series, or turn validation off with validation.length: 0. "
@@ -112,7 +120,7 @@ def _require_windows(report: DataReport, job: Job, last_target: str) -> None:
 
 def _too_short_error(job: Job, finding: str, warnings: Iterable[str] = ()) -> InputError:
     window = job.window
-    return InputError(
+    return TooShortError(
         f"All series are too short to train on: a window needs {window.shortest} time steps "
         f"(window.min_encoder_length {window.min_encoder_length} + window.max_prediction_length "
         f"{window.max_prediction_length}), and {finding}. Lower those, hold out less with validation.length "

@@ -1,1 +1,1 @@
-"""Guesses a job file from a sample of the data, for `raypipe init`. The entry point is `job_text.guess_job`."""
+"""Guesses a job file from a sample of the data, for `raypipe init`. The entry point is `guess.guess_job`."""

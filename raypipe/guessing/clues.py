@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raypipe.sources.text.dates import looks_like_dates
 from raypipe.sources.text.packed import find_packing
+from raypipe.sources.times.fiscal_labels import are_named_as_fiscal, last_periods
 
 # Words that suggest a role when a column's name has them. In each list, the likeliest word comes first.
 DATE_WORDS = ("date", "datetime", "timestamp", "ds", "time")
@@ -22,6 +23,7 @@ ID_WORDS = (
     *("series", "symbol", "customer", "site", "dept"),
 )
 
+_MAX_FISCAL_LABELS = 5000
 _FEATURE_NAME = re.compile(r"(f|x|feat|feature)_?\d+", re.IGNORECASE)
 
 
@@ -74,3 +76,12 @@ def has_dates(column: pd.Series) -> bool:
     if pd.api.types.is_datetime64_any_dtype(column):
         return True
     return looks_like_dates(pa.array(column.dropna().astype(str), pa.string()))
+
+
+def has_fiscal_labels(column: pd.Series) -> bool:
+    """Tell whether a column holds years with the numbers of their periods, such as FY24-P03 or 2024-53."""
+    is_quantity = pd.api.types.is_numeric_dtype(column) and not has_any_word(str(column.name), (*TIME_WORDS, "quarter"))
+    if is_quantity or column.nunique() > _MAX_FISCAL_LABELS:
+        return False
+    texts = list(map(str, column.dropna().unique()))
+    return are_named_as_fiscal(texts) or bool(last_periods(texts))

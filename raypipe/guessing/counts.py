@@ -33,7 +33,7 @@ def guess_count_settings(sample: Sample, structure: Structure, targets: list[str
     if lacks_rows and not zeros and (values == 1).mean() >= _MIN_SHARE_OF_ONES:
         note = (
             "The target is intermittent counts that are never 0, and many steps have no row, so those are taken as 0. "
-            "If their values are unknown, remove gaps. Give predict an --origin, or a series begins after its last row."
+            "If their values are unknown, remove gaps."
         )
         return CountGuesses({"domain": "counts", "gaps": "zero"}, [note])
     if zeros < _MIN_SHARE_OF_ZEROS:

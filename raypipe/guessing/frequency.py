@@ -1,22 +1,27 @@
-"""Guesses the frequency, and a window and calendar features that suit it."""
+"""Guesses the calendar, and a window and calendar features that suit it."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from raypipe.dataset.checks.calendar import snapping_for, usual_step
+from raypipe.errors import InputError
+from raypipe.guessing.job_yaml import Settings
 from raypipe.guessing.sample import Sample
+from raypipe.guessing.sample_times import parse_sample_times
 from raypipe.guessing.structure import Structure
 from raypipe.job.data import DataSettings
-from raypipe.sources.convert import Converter
-from raypipe.sources.time_survey import clock_of
-from raypipe.sources.times.choice import decide_time_parser
-from raypipe.sources.times.parser import is_date_or_timestamp
 from raypipe.timeline.choice import find_grid
 from raypipe.timeline.clock import DAY, HOUR, WEEK
+from raypipe.timeline.fiscal import FiscalLabelGrid, FiscalPeriodGrid
 from raypipe.timeline.grid import TimeGrid
+from raypipe.timeline.holes import find_holes
+from raypipe.timeline.regular import RegularGrid
+from raypipe.timeline.snapping import snap_to_steps
 from raypipe.timeline.summary import TimeSummary
+from raypipe.timeline.zones import find_local_days
 
 # Horizons are in steps. These suit steps of less than a day, of days, of weeks and of months.
 _HORIZON_BY_MAX_STEP_LENGTH = {DAY - 1: 24, 6 * DAY: 14, 27 * DAY: 8, 80 * DAY: 6}
@@ -26,63 +31,137 @@ _MIN_HORIZONS_PER_SERIES = 10
 _HORIZONS_OF_HISTORY = 4
 _MIN_CONSECUTIVE_SHARE = 0.2  # the frequency is written only if this share of rows is one step after the row before
 _MIN_SHARE_AFTER_GAP = 0.25  # of the rows, for series to lack many
+_STEPS_MEASURED = 9
 # For each calendar feature: the longest step that it suits, and the time after which it repeats.
-_MAX_STEP_AND_PERIOD = {"hour": (HOUR, DAY), "day_of_week": (DAY, WEEK), "month": (92 * DAY, 365 * DAY)}
+_MAX_STEP_AND_PERIOD = {"hour": (6 * HOUR, DAY), "day_of_week": (DAY, WEEK), "month": (92 * DAY, 365 * DAY)}
 
 
 @dataclass(frozen=True)
 class TimeGuesses:
-    """Holds the guessed settings that depend on the times. None leaves a setting out of the job."""
+    """Holds the guesses that depend on the times."""
 
-    frequency: str | int | None
-    time_format: str | None
-    calendar: list[str]
-    window: dict[str, int]
-    lacks_zone: bool = False  # whether the times have offsets from UTC, and the job names no time zone
-    window_without_gaps: dict[str, int] | None = None  # if many steps have no row, the window once they are filled
+    settings: Settings  # under `data`; None leaves a setting out of the job
+    preferred_horizon: int
+    row_counts: np.ndarray  # of each series
+    spans: np.ndarray | None = None  # if many steps have no row, the length of each series once they are filled
+    rows: pd.DataFrame | None = None  # the `series` and the `step` of each row of the long layout
+    notes: list[str] = field(default_factory=list)
 
 
 def guess_time_settings(sample: Sample, structure: Structure, data: DataSettings, origin: str) -> TimeGuesses:
-    """Guess the frequency, time format, calendar features and window of series. `origin` names the file in errors."""
-    series_lengths = _measure_series(sample, structure)
-    time = structure.time
-    if time is None:
-        window = _choose_window(series_lengths, _HORIZON_WITHOUT_DATES)
-        return TimeGuesses(frequency=None, time_format=None, calendar=[], window=window)
+    """Guess how to read the times of series, and their calendar. `origin` names the file in errors."""
+    if structure.time is None:
+        return TimeGuesses({}, _HORIZON_WITHOUT_DATES, _count_rows(sample, structure))
+    calendar = _CalendarGuess(sample, structure, data, origin)
+    calendar.settle_zone()
+    calendar.settle_snapping()
+    calendar.settle_holes()
 
-    stored_times, series_numbers = _collect_times(sample, structure)
-    data = data.model_copy(update={"time": time})
-    reading = decide_time_parser(data, [] if is_date_or_timestamp(stored_times.type) else [(origin, stored_times)], ())
-    column = reading.read(stored_times, origin)
-    times = Converter(pa.record_batch({time: column}), origin, data.reading_version).times(time, exact=False)
-    rows = pd.DataFrame({"series": series_numbers, "time": times.fill_null(0).to_numpy()})
-    rows = rows[np.asarray(times.is_valid())]
-
-    is_integer, zone = clock_of(column.type)
-    summary = TimeSummary.of(rows["time"].to_numpy(), np.ones(len(rows), bool), zone)
-    grid = find_grid(summary, data, is_integer, zone)
-    frequency = grid.size if is_integer else grid.frequency
-    step_length = int(np.diff(grid.times(np.array([0, 1])))[0])
-    span = summary.last - summary.instants.first
-    horizon = _HORIZON_WITHOUT_DATES if is_integer else _choose_horizon(step_length)
-    lacks_zone = reading.has_offsets and reading.time_of_day is None and not reading.zone
-    steps = rows.assign(step=grid.steps_from(rows["time"].to_numpy())).sort_values("step").groupby("series")["step"]
-    distances = steps.diff().dropna()
+    grid, parser, rows = calendar.grid, calendar.read.parser, calendar.rows
+    distances = calendar.distances
     has_consecutive_steps = (distances == 1).mean() >= _MIN_CONSECUTIVE_SHARE
     lacks_rows = has_consecutive_steps and (distances > 1).mean() >= _MIN_SHARE_AFTER_GAP
-    spans = (steps.max() - steps.min() + 1).to_numpy()
+    settings: Settings = {"time_format": None if parser.time_format in ("iso", "integer") else parser.time_format}
+    if has_consecutive_steps and not isinstance(grid, FiscalLabelGrid):
+        settings["frequency"] = grid.size if grid.unit == "integer" else grid.frequency
+    if isinstance(grid, FiscalLabelGrid | FiscalPeriodGrid):
+        settings["fiscal_year"] = grid.fiscal_year
+    lacks_zone = parser.has_offsets and parser.time_of_day is None and not parser.zone
+    if lacks_zone:
+        calendar.notes.append(
+            "The times have offsets, and are taken to UTC. For local days and a calendar, set time_zone."
+        )
+    settings["calendar"] = [] if lacks_zone else _choose_features(grid, int(rows["step"].max()))
+    steps = rows.groupby("series")["step"]
     return TimeGuesses(
-        frequency=frequency if has_consecutive_steps else None,
-        time_format=None if reading.time_format in ("iso", "integer") else reading.time_format,
-        calendar=[] if is_integer or lacks_zone else _choose_calendar(grid, step_length, span),
-        window=_choose_window(series_lengths, horizon),
-        lacks_zone=lacks_zone,
-        window_without_gaps=_choose_window(spans, horizon) if lacks_rows else None,
+        settings | calendar.settings,
+        _choose_horizon(grid),
+        _count_rows(sample, structure),
+        spans=(steps.max() - steps.min() + 1).to_numpy() if lacks_rows else None,
+        rows=rows if structure.layout == "long" else None,
+        notes=calendar.notes,
     )
 
 
-def _measure_series(sample: Sample, structure: Structure) -> np.ndarray:
-    """Count the steps of each series in the sample."""
+class _CalendarGuess:
+    """Starts from the grid that `prepare` would infer, and takes each piece of advice that `prepare` would give."""
+
+    def __init__(self, sample: Sample, structure: Structure, data: DataSettings, origin: str) -> None:
+        self.settings: Settings = {}
+        self.notes: list[str] = []
+        self._data, self._origin, self._is_whole = data, origin, sample.is_whole
+        frame = sample.frame
+        self._stored = (
+            pd.Series(structure.step_columns, name=structure.time) if structure.step_columns else frame[structure.time]
+        )
+        self._is_int96 = structure.time in sample.int96_columns
+        if self._is_int96 and not (self._stored.dropna() == self._stored.dropna().dt.normalize()).all():
+            self._stored = self._stored if data.time_format else self._stored.dt.tz_localize("UTC")
+        self._series = pd.Series(0, self._stored.index)
+        if structure.layout == "long" and structure.ids:
+            self._series = frame.groupby(structure.ids, dropna=False).ngroup()
+        self._apply({})
+
+    def _apply(self, settings: Settings) -> None:
+        """Read the times again with these further settings."""
+        self.settings |= settings
+        self._data = data = self._data.model_copy(update=settings)
+        self.read = read = parse_sample_times(self._stored, data, self._origin)
+        times = read.times.to_numpy()
+        if not len(times):
+            raise InputError(
+                f"The time column {self._stored.name!r} in {self._origin} is empty. Name another in data.time."
+            )
+        if data.snap_times != "none":
+            times = snap_to_steps(times, data, read.is_integer, read.zone)
+        self.summary = TimeSummary.of(times, np.ones(len(times), bool), read.zone)
+        self.grid = find_grid(self.summary, data, read.is_integer, read.zone, read.parser.has_labels)
+        self.rows = pd.DataFrame({"series": self._series[read.times.index], "step": self.grid.steps_from(times)})
+        self.distances = self.rows.sort_values("step").groupby("series")["step"].diff().dropna()
+
+    def settle_zone(self) -> None:
+        read = self.read
+        is_naive = not (getattr(self._stored.dtype, "tz", None) or read.parser.has_offsets or read.parser.naive_is_utc)
+        days = None if read.is_integer else find_local_days(self.summary.distinct, read.zone, self._data, is_naive)
+        if days and days.is_certain and not self._data.time_zone:
+            self._apply(dict(days.advice))
+            self.notes.append(f"The times are days of {days.zone} that are stored in UTC. Put in your own zone.")
+        elif days:
+            self.notes.append(days.explanation(str(self._stored.name)))
+
+    def settle_snapping(self) -> None:
+        step = usual_step(Counter(self.distances[self.distances > 0].astype(int).tolist()), self.grid)
+        if step and self._data.frequency is None:
+            finer = self.grid.frequency
+            self._apply({"frequency": step, "snap_times": snapping_for(step, self.grid)})
+            self.notes.append(
+                f"A series' times are mostly {step} apart, but not all on the same steps, so they are moved onto round "
+                f"ones. Weeks are dated by their Monday. To keep the times, with gaps, set frequency to {finer}."
+            )
+
+    def settle_holes(self) -> None:
+        holes = find_holes(self.grid, self.summary, self.read.parser.packing in ("yyyyww", "yyyymm"))
+        if holes is None:
+            return
+        is_free = not (self._data.opening_times or self._data.closed_on or "snap_times" in self.settings)
+        is_observed = holes.advice.get("frequency") == "observed"
+        if (
+            not is_free
+            or self._data.frequency is not None
+            or (is_observed and (holes.share < 0.25 or not self._is_whole))
+        ):
+            self.notes.append(str(holes.warning()))
+            return
+        self._apply(dict(holes.advice))
+        self.notes.append(
+            f"{holes.share:.0%} of evenly spaced steps would have no row, so the calendar leaves them out."
+        )
+        if is_observed:
+            self.notes.append("A forecast needs its times: as rows with an empty target, or in calendar_path.")
+
+
+def _count_rows(sample: Sample, structure: Structure) -> np.ndarray:
+    """Count the steps that each series has in the sample."""
     frame = sample.frame
     if structure.layout == "long":
         if not structure.ids:
@@ -95,40 +174,50 @@ def _measure_series(sample: Sample, structure: Structure) -> np.ndarray:
     return np.asarray(lengths.to_numpy())
 
 
-def _collect_times(sample: Sample, structure: Structure) -> tuple[pa.Array, np.ndarray | int]:
-    """Return the times as they are stored, and the number of each one's series, or 0 if all series share them."""
-    if structure.step_columns:
-        return pa.array(structure.step_columns), 0
-    frame = sample.frame.dropna(subset=structure.time)
-    times = pa.chunked_array(pa.array(frame[structure.time])).combine_chunks()
-    if structure.layout == "long" and structure.ids:
-        return times, frame.groupby(structure.ids, dropna=False).ngroup().to_numpy()
-    return times, 0
+def _step_length(grid: TimeGrid) -> int | None:
+    """Measure the usual microseconds from one step to the next, which is not the length of a night or a weekend."""
+    if isinstance(grid, FiscalLabelGrid):
+        return 364 * DAY // grid.periods
+    return None if grid.has_integer_times else int(np.median(np.diff(grid.times(np.arange(_STEPS_MEASURED + 1)))))
 
 
-def _choose_horizon(step_length: int) -> int:
+def _choose_horizon(grid: TimeGrid) -> int:
+    step_length = _step_length(grid)
+    if step_length is None:
+        return _HORIZON_WITHOUT_DATES
     for max_step_length, horizon in _HORIZON_BY_MAX_STEP_LENGTH.items():
         if step_length <= max_step_length:
             return horizon
     return _HORIZON_FOR_LONGER_STEPS
 
 
-def _choose_calendar(grid: TimeGrid, step_length: int, span: int) -> list[str]:
+def _choose_features(grid: TimeGrid, last_step: int) -> list[str]:
     """Choose the features that the steps are short enough to follow, and whose period the data covers twice."""
-    if grid.unit == "business_day":
-        step_length = DAY  # the measured step may lie across a weekend
+    if isinstance(grid, FiscalLabelGrid | FiscalPeriodGrid):
+        return ["fiscal_period"] if last_step >= 2 * grid.season else []
+    step_length = _step_length(grid)
+    if step_length is None:
+        return []
+    first, last = grid.times(np.array([0, last_step]))
+    has_even_hours = isinstance(grid, RegularGrid) and (grid.follows_wall_clock or grid.zone is None)
     return [
         feature
         for feature, (max_step_length, period) in _MAX_STEP_AND_PERIOD.items()
-        if step_length <= max_step_length and span >= 2 * period
+        if step_length <= max_step_length and last - first >= 2 * period
+        if feature != "hour" or step_length <= HOUR or has_even_hours
     ]
 
 
-def _choose_window(series_lengths: np.ndarray, preferred_horizon: int) -> dict[str, int]:
-    """Choose the settings under `window`, so that a series of the usual length gives several windows."""
+def choose_window(series_lengths: np.ndarray, preferred_horizon: int, is_given: bool = False) -> dict[str, int]:
+    """Choose the settings under `window`, so that a series of the usual length gives several windows.
+
+    With `is_given`, the user needs just this horizon, so it is kept.
+    """
     usual_length = int(np.median(series_lengths))
-    horizon = max(min(preferred_horizon, usual_length // _MIN_HORIZONS_PER_SERIES), 1)
-    history = max(min(_HORIZONS_OF_HISTORY * horizon, usual_length // 2), 1)
+    horizon = (
+        preferred_horizon if is_given else max(min(preferred_horizon, usual_length // _MIN_HORIZONS_PER_SERIES), 1)
+    )
+    history = max(min(_HORIZONS_OF_HISTORY * horizon, usual_length // 2, usual_length - 3 * horizon), 1)
     window = {"max_encoder_length": history}
     has_short_series = series_lengths.min() < 2 * history
     if has_short_series:

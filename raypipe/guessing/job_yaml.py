@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from raypipe.console import escape_controls
 from raypipe.job.data import CATEGORICAL_ROLES, REAL_ROLES, DataSettings
 from raypipe.job.values import as_list
 
@@ -30,13 +31,17 @@ _REMARK_BY_KEY = {
 }
 
 
-def format_job(guessed: Settings, given: Settings, notes: list[str], rows_seen: str) -> str:
+def format_job(guessed: Settings, given: Settings, notes: list[str], rows_seen: str, verdict: str) -> str:
     """Write the text of the job file. A setting that the user gave replaces the guess.
 
-    `notes` become comments at the end of the `data` section. `rows_seen` says what the guesses were made from.
+    `notes` become comments at the end of the `data` section. `rows_seen` says what the guesses were made from, and
+    `verdict` how they fared in a trial.
     """
     columns_with_given_role = {str(name) for role in _ROLES for name in as_list(given["data"].get(role))}
-    lines = [f"# From {rows_seen}. Check each guess, and then run: raypipe train THIS_FILE"]
+    lines = [
+        f"# From {rows_seen}. Check each guess, and then run: raypipe train THIS_FILE",
+        *_format_comment(verdict, ""),
+    ]
     for section in guessed | given:
         given_values = given.get(section, {})
         if not isinstance(given_values, dict):  # a setting at the top level, such as storage
@@ -45,10 +50,21 @@ def format_job(guessed: Settings, given: Settings, notes: list[str], rows_seen: 
         guessed_values = _prune_guesses(guessed.get(section, {}), columns_with_given_role)
         lines += _format_section(section, guessed_values, given_values)
         if section == "data":
-            comment_start = f"{_INDENT}# "
-            for note in notes:
-                lines += textwrap.wrap(note, _LINE_WIDTH, initial_indent=comment_start, subsequent_indent=comment_start)
+            lines += [line for note in notes for line in _format_comment(note, _INDENT)]
     return "\n".join(lines) + "\n"
+
+
+def _format_comment(text: str, indent: str) -> list[str]:
+    """Write a comment that nothing in the user's text can end."""
+    start = f"{indent}# "
+    return textwrap.wrap(
+        escape_controls(text),
+        _LINE_WIDTH,
+        initial_indent=start,
+        subsequent_indent=start,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _prune_guesses(guessed: Settings, columns_with_given_role: set[str]) -> Settings:
@@ -82,7 +98,9 @@ def _describe_guess(key: str, value: Any) -> str:
 def _format_setting(key: str, value: Any, comment: str, indent: str) -> list[str]:
     """Write one setting. Its comment goes beside it if both fit on one line, and otherwise above it."""
     flow_style = None if isinstance(value, list) else False  # None writes a list as [a, b]
-    text = yaml.safe_dump({key: value}, default_flow_style=flow_style, allow_unicode=True, width=_YAML_WIDTH)
+    text = yaml.safe_dump(
+        {key: value}, default_flow_style=flow_style, allow_unicode=True, sort_keys=False, width=_YAML_WIDTH
+    )
     lines = textwrap.indent(text.removesuffix("\n"), indent).split("\n")
     if not comment:
         return lines

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from raypipe.errors import InputError
@@ -94,7 +95,7 @@ def _add_series_roles(
         column = frame[name]
         is_numeric = name in numeric_columns
         value_count = column.nunique()
-        varies = _varies_in_time(frame, name, ids)
+        varies = _varies_in_time(frame, name, ids, counts_missing=not is_numeric)
         # For a category, a missing value counts as a second value. A sample cannot show that a column is constant.
         is_constant = value_count == 1 and (is_numeric or column.notna().all()) and sample.is_whole
         has_value_per_series = not varies and value_count == series_count and series_count > 2
@@ -146,7 +147,8 @@ def _may_be_an_id(column: pd.Series) -> bool:
     return bool(has_only_integers(column) and column.min() >= 0 and column.max() <= column.nunique())
 
 
-def _varies_in_time(frame: pd.DataFrame, name: str, ids: list[str]) -> bool:
-    """Tell whether a column has several values within some series."""
-    max_values_per_series = frame.groupby(ids, dropna=False)[name].nunique().max() if ids else frame[name].nunique()
+def _varies_in_time(frame: pd.DataFrame, name: str, ids: list[str], counts_missing: bool = False) -> bool:
+    """Tell whether a column has several values within some series. A label that is empty between events does."""
+    by_series = frame.groupby(ids, dropna=False)[name] if ids else frame[name]
+    max_values_per_series = np.max(by_series.nunique(dropna=not counts_missing))
     return bool(max_values_per_series > 1)

@@ -15,6 +15,7 @@ from raypipe.guessing.clues import (
     find_likeliest_name,
     has_any_word,
     has_dates,
+    has_fiscal_labels,
     has_only_integers,
     is_feature_name,
     split_words,
@@ -41,6 +42,7 @@ class Structure:
     ids: list[str] = field(default_factory=list)
     step_columns: list[str] = field(default_factory=list)  # in the rows layout, one for each time step
     has_duplicates: bool = False  # whether a series has several rows for one time
+    time_parts: list[str] = field(default_factory=list)  # the files' columns that the sample's time is made of
 
 
 def guess_structure(sample: Sample, given: dict[str, Any], targets: list[str]) -> Structure:
@@ -85,6 +87,7 @@ def _find_time_column(sample: Sample, excluded: Collection[str]) -> str | None:
     """Prefer a column of dates. Without one, take a column of integers that is named like a time."""
     frame = sample.frame.drop(columns=list(excluded), errors="ignore")
     candidates = [name for name, column in frame.items() if has_dates(column) and column.nunique() > 1]
+    candidates = candidates or [name for name, column in frame.items() if has_fiscal_labels(column)]
     if candidates:
         named_like_a_date = find_likeliest_name(candidates, DATE_WORDS)
         if named_like_a_date:

@@ -234,11 +234,11 @@ class DataSettings(Section):
     delimiter: Annotated[Delimiter | None, Affects.READING] = None
     """The character between the cells of CSV files, if raypipe cannot detect it."""
     header_line: Annotated[NonNegativeCount | None, Affects.READING] = None
-    """The line of CSV files that has the column names, if raypipe cannot detect it. The first line is 1, and 0 means
-    that there is no header.
+    """The line of CSV files, or the row of a sheet, that has the column names, if raypipe cannot detect it. The first
+    is 1, and 0 means that there is no header.
     """
     sheet: Annotated[Text | None, Affects.READING] = None
-    """The name of the sheet to read, if an Excel workbook has several with data."""
+    """The name of the sheet to read, if an [Excel workbook](formats.md#excel) has several with data."""
     reading_version: Annotated[PositiveCount, Field(le=READING_VERSION)] = READING_VERSION
     """The version of the rules for reading data. Only
     [older runs](your-data.md#older-runs-and-datareading_version) need an earlier one.

@@ -36,6 +36,8 @@ class ModelSettings(Section):
     """This kind's own defaults for keys under `train`."""
     prefers_window_normalization: ClassVar[bool] = False
     """Whether `data.normalize` defaults to `window` where the history is long enough."""
+    takes_inputs: ClassVar[bool] = True
+    """Whether it sees other columns than the target. If not, `raypipe init` gives it none."""
     takes_derived_inputs: ClassVar[bool] = False
     """Whether raypipe adds inputs where the data calls for them: earlier seasons, and a flag for missing targets."""
 

@@ -40,7 +40,7 @@ FindingKind = Literal[
     "unseen_label",
 ]
 _DESCRIPTIONS: dict[FindingKind, str] = {
-    "other_file": "Files passed over, for their suffix",
+    "other_file": "Files and folders passed over, for their names",
     "other_sheet": "Sheets of a workbook passed over (see data.sheet)",
     "uncommitted_file": "Files left out, which Databricks has not committed",
     "overwritten_file": "Files left out, which a later Databricks write replaced",

@@ -19,7 +19,7 @@ from raypipe.sources.convert import Converter
 from raypipe.sources.file_parts import Part
 from raypipe.sources.filters import Selection
 from raypipe.sources.findings import Findings
-from raypipe.sources.formats import CsvHints
+from raypipe.sources.formats import TEXT_FORMATS, CsvHints
 from raypipe.sources.side_tables import LoadedSideTable, SideTable
 from raypipe.sources.text import is_text, values_type
 from raypipe.sources.text.dates import DATE_ORDERS
@@ -106,7 +106,7 @@ class Reader:
         lookups = [(table, table.look_up(rows)) for table in side_tables]
         for name in part.absent:
             batch = batch.append_column(name, _fill_absent_column(name, lookups, len(batch)))
-        if part.format == "csv":
+        if part.format in TEXT_FORMATS:
             batch = self._parse_filtered_dates(batch, rows.origin)
 
         is_selected = self.selection.mask(batch)

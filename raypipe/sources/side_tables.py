@@ -67,9 +67,8 @@ def _without_decimal_mark(data: DataSettings) -> DataSettings:
     return data.model_copy(update={"decimal": None})
 
 
-def _open_side_files(files: list[DataFile], data: DataSettings) -> list[OpenedFile]:
+def _open_side_files(files: list[DataFile], data: DataSettings, hints: CsvHints) -> list[OpenedFile]:
     """Open the files that have rows, with their keys under the names of the group ids."""
-    hints = _side_table_hints(data)
     known_names = {*hints.names, *stored_roles(data)}
     opened_files = []
     for file in files:
@@ -96,9 +95,15 @@ def _rename_keys(opened: OpenedFile, static_keys: dict[str, str]) -> OpenedFile:
 def find_side_table(
     path: str, data: DataSettings, findings: Findings | None = None, setting: str = "data.static_path"
 ) -> SideTable:
-    """Survey the side table at this path: its keys, the job's columns that it gives, and their formats."""
+    """Survey the side table at this path: its keys, the job's columns that it gives, and their formats.
+
+    If it is not from `data.static_path`, the settings for CSV files in `data` are its own.
+    """
+    hints = _side_table_hints(data)
+    if setting != "data.static_path":
+        hints = CsvHints.of(data.model_copy(update={"layout": "long"}), hints.names)
     files = find_files([path], findings=findings, setting=setting)
-    opened_files = _open_side_files(files, data)
+    opened_files = _open_side_files(files, data, hints)
     if not opened_files:
         raise InputError(f"The side table {files[0].location.shown()} has no rows. Check {setting}.")
     table_name = opened_files[0].file.location.shown()
@@ -111,7 +116,7 @@ def find_side_table(
     lacks_mark = any(survey.part.column_formats.decimal is None for survey in surveys)
     fallback = LearnedFormats(decimal=data.decimal if lacks_mark else None)
     parts, _, _ = reconcile_formats(surveys, data.reading_version, fallback)
-    return SideTable(table_name, files, parts, keys, uses, _side_table_hints(data), data, opened_files[0].schema.names)
+    return SideTable(table_name, files, parts, keys, uses, hints, data, opened_files[0].schema.names)
 
 
 def _find_keys(table_name: str, opened_files: list[OpenedFile], data: DataSettings) -> list[str]:
@@ -147,7 +152,7 @@ def with_side_columns(job: Job) -> Job:
         table = find_side_table(path, data)
         if any(name in data.inputs and name not in table.keys for name in table.uses):
             continue
-        first_file = _open_side_files(table.files, data)[0]
+        first_file = _open_side_files(table.files, data, table.hints)[0]
         names = free_columns(first_file.schema, {*stored_roles(data), *data.group_ids})
         reals = [name for name in names if first_file.is_numeric(name)]
         labels = [name for name in names if name not in reals and is_text(first_file.schema.field(name).type)]

@@ -100,7 +100,7 @@ def _cycles_of(grid: TimeGrid, times: TimeSummary) -> dict[str, Cycle]:
     length = _step_length(grid)
     if length and length < DAY:
         return {
-            "time of the week": lambda wall_times: (wall_times - FIRST_MONDAY) % WEEK // length,
+            "weekday and time": lambda wall_times: (wall_times - FIRST_MONDAY) % WEEK // length,
             "time of day": lambda wall_times: wall_times % DAY // length,
         }
     if length == WEEK:

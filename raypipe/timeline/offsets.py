@@ -40,7 +40,7 @@ def closed_days(closed_on: tuple[str, ...], years: range) -> list[date]:
     """List the days of `data.closed_on`, whose entries are dates, or places that stand for their public holidays."""
     days: list[date] = []
     for entry in closed_on:
-        days += [date.fromisoformat(entry)] if entry[0].isdigit() else holidays_of(entry, years)
+        days.extend([date.fromisoformat(entry)] if entry[0].isdigit() else holidays_of(entry, years))
     return days
 
 

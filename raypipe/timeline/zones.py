@@ -18,7 +18,8 @@ _FAMILIAR_ZONES = (
     *("Asia/Bangkok", "Asia/Shanghai", "Asia/Tokyo", "Australia/Sydney", "Pacific/Auckland"),
 )
 _MIN_TIMES = 4
-_MAX_TIMES_OF_DAY = 2  # one in winter, and one in summer
+_SHORTEST_DAY = DAY - 2 * HOUR  # read in the wrong way, a day loses the hour of a clock change twice
+_MAX_TIMES_OF_DAY = 3  # two zones may change their clocks on different days
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class LocalDays:
 
 def find_local_days(times: np.ndarray | None, zone: str | None, data: DataSettings, is_naive: bool) -> LocalDays | None:
     """Check sorted, distinct times that are read in `zone`. `is_naive` says that they are taken as local times."""
-    if times is None or len(times) < _MIN_TIMES or np.diff(times).min() < DAY - HOUR or data.reading_version < 3:
+    if times is None or len(times) < _MIN_TIMES or np.diff(times).min() < _SHORTEST_DAY or data.reading_version < 3:
         return None
     wall_times = to_wall_times(times, zone)
     times_of_day = np.unique(wall_times % DAY)

@@ -48,7 +48,8 @@ def key_of(job):
     ],
 )
 def test_the_keys_are_those_of_commit_7677553(settings, released):
-    assert key_of(Job(**settings | {"data": settings["data"] | {"target_version": 1}})) == released
+    versions = {"reading_version": 2, "target_version": 1}
+    assert key_of(Job(**settings | {"data": versions | settings["data"]})) == released
 
 
 def test_a_new_setting_counts_once_it_is_set_and_only_if_it_affects_the_cache():

@@ -36,7 +36,9 @@ def windows_by_plain_loop(frame, job):
         values = dict(zip(rows.time, rows.y, strict=True))
         cutoff = (max(values) if validation.align == "series" else frame.time.max()) + 1 - validation.length
         if job.data.gaps == "zero":
-            values = {time: values.get(time, 0.0) for time in range(min(values), max(values) + 1)}
+            zeros = max(max(values) + 1 - min(values), window.max_encoder_length + horizon)
+            end = max(values) if validation.align == "series" else min(max(values) + zeros, frame.time.max())
+            values = {time: values.get(time, 0.0) for time in range(min(values), end + 1)}
         reach = range(1, 2 if job.data.gaps == "split" else window.max_encoder_length + 2)
         firsts, lasts = ([t for t in values if not any(t + way * n in values for n in reach)] for way in (-1, 1))
         runs = zip(firsts, lasts, strict=True)
@@ -194,7 +196,8 @@ def with_value(column, value):
         (lambda frame: frame.drop(5), {"data": {"gaps": "error"}}, "at 2024-01-06 has no 'sales'"),
         (with_value("area", 7.0), {}, "static column 'area' is both"),
         (with_value("region", "east"), {}, "static column 'region' is both .*'east'"),
-        (with_value("shop", None), {}, "empty 'shop'"),
+        (with_value("shop", None), {"data": {"reading_version": 2}}, "empty 'shop'"),
+        (lambda frame: with_value("shop", None)(with_value("item", None)(frame)), {}, "empty 'shop'"),
         (with_value("importance", -1.0), {}, "weight 'importance' .* is -1"),
         (with_value("sales", -2.0), {"data": {"transformation": "softplus"}}, "is -2 .* softplus cannot"),
         (with_value("date", FIRST_DAY + pd.Timedelta(seconds=1)), {}, "Leave a stray time out"),

@@ -114,9 +114,9 @@ def test_dates_in_an_index_without_a_name_are_the_time(tmp_path):
     assert guessed(tmp_path / "2", {"a.parquet": frame})["time"] == "__index_level_0__"
 
 
-def test_a_time_in_two_columns_is_pointed_out(tmp_path):
-    write(tmp_path, {"a.csv": panel(shops=range(24)).rename(columns={"shop": "hour"}).to_csv()})
-    assert "# Check: 'hour' may be part of the time" in raypipe.init(tmp_path)
+def test_an_id_that_may_be_a_part_of_the_time_is_pointed_out(tmp_path):
+    write(tmp_path, {"a.csv": panel(shops=["morning", "evening"]).rename(columns={"shop": "period"}).to_csv()})
+    assert "# Check: 'period' may be part of the time" in raypipe.init(tmp_path)
 
 
 def test_the_limits_of_training_suit_the_size_of_the_data(tmp_path, monkeypatch):

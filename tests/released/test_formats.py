@@ -86,7 +86,7 @@ def test_its_run_goes_on_reading_as_it_did_and_a_new_run_does_not(tmp_path):
     shutil.copytree(RELEASED / "run", tmp_path / "run")
     (tmp_path / "run/job.yaml").write_text(yaml.safe_dump(settings | {"storage": str(tmp_path)}))
     require_same_settings(settings, apply_stored_defaults(Job(**settings)), RUN.root)
-    assert apply_stored_defaults(Job(**settings | {"name": "new"})).data.reading_version == 2
+    assert apply_stored_defaults(Job(**settings | {"name": "new"})).data.reading_version == 3
 
 
 @pytest.mark.parametrize("has_gap", [False, True])

@@ -101,7 +101,7 @@ def test_local_times_without_an_offset_take_the_jobs_zone(prepare):
 def test_one_stray_time_does_not_halve_the_step(prepare, clean):
     frame = panel()
     frame.loc[5, "date"] += pd.Timedelta(hours=12)
-    with pytest.raises(InputError, match=r"mostly 1D apart.* data\.frequency to 1D, with data\.snap_times"):
+    with pytest.raises(InputError, match=r"mostly 1D apart.* data\.frequency=1D data\.snap_times=down"):
         prepare(frame)
     with pytest.raises(InputError, match=r"2024-01-06T12:00:00, between .* data\.snap_times.* See \S*a\.parquet"):
         prepare(frame, frequency="D")
@@ -110,8 +110,8 @@ def test_one_stray_time_does_not_halve_the_step(prepare, clean):
 
 
 def test_uneven_times_are_moved_onto_round_steps(prepare):
-    with pytest.raises(InputError, match=r"data\.frequency to M"):
-        prepare(ends := panel(times("2024-01-01", "BME")))
+    with pytest.raises(InputError, match=r"data\.frequency=M "):
+        prepare(ends := panel(times("2024-01-01", "BME")), reading_version=2)
     assert_twins(prepare(ends, frequency="M", snap_times="down"), prepare(panel(times("2024-01-01", "MS"))))
     hours = panel(times("2024-10-26 20:00", "h", "Europe/Berlin"))
     jittered = hours.assign(date=hours.date + pd.to_timedelta(hours.price - 2, "min"))

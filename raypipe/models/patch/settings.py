@@ -37,6 +37,7 @@ class Settings(MeanAndQuantileSettings):
     dropout: Dropout = 0.0
     """The dropout rate within the layers."""
 
+    takes_inputs: ClassVar[bool] = False
     default_loss_scale: ClassVar[LossScale] = "free"
     train_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 0.001, "gradient_clip_val": 1.0}
 

@@ -14,7 +14,7 @@ import pyarrow.feather
 
 from raypipe import limits
 from raypipe.sources.formats import CsvHints, FileContents, FileFormatError, ReadRequest
-from raypipe.sources.formats.parquet import _find_range_indexes
+from raypipe.sources.formats.parquet import find_range_indexes
 from raypipe.sources.text import is_text
 from raypipe.storage.location import Location
 
@@ -37,7 +37,7 @@ def describe(location: Location, hints: CsvHints) -> FileContents:
             return FileContents(stored.schema, {})
         row_groups, is_counted = stored.row_groups()
     fields = [column.with_type(_plain_type(column.type)) for column in stored.schema]
-    fields += [pa.field(name, pa.int64()) for name in _find_range_indexes(stored.schema, sum(row_groups.values()))]
+    fields += [pa.field(name, pa.int64()) for name in find_range_indexes(stored.schema, sum(row_groups.values()))]
     schema = pa.schema(fields, stored.schema.metadata)
     bands = dict.fromkeys(schema.names, 0) if isinstance(stored, _Stream) else {}
     return FileContents(schema, row_groups, is_counted, bands)
@@ -51,7 +51,7 @@ def batches(location: Location, reading: ReadRequest) -> Iterator[pa.RecordBatch
         positions = [position for position, name in enumerate(stored.schema.names) if name in wanted]
         index_names = wanted - set(stored.schema.names)
         all_groups = stored.row_groups()[0] if index_names else {}
-        indexes = _find_range_indexes(stored.schema, sum(all_groups.values()))
+        indexes = find_range_indexes(stored.schema, sum(all_groups.values()))
         for group, row_count in reading.row_groups.items():
             first_row = sum(rows for number, rows in all_groups.items() if number < group)
             record_batches = map(_to_plain_types, stored.read(group, row_count, positions or [0]))

@@ -36,7 +36,7 @@ def describe(location: Location, hints: CsvHints) -> FileContents:
         leaf = find_leaf(column)
         return None if leaf is None else metadata.row_group(group).column(leaf).statistics
 
-    for name in _find_range_indexes(schema, metadata.num_rows):
+    for name in find_range_indexes(schema, metadata.num_rows):
         schema = schema.append(pa.field(name, pa.int64()))
     row_groups = {group: metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)}
     timestamps = [field.name for field in schema if pa.types.is_timestamp(field.type) and not field.type.tz]
@@ -51,7 +51,7 @@ def batches(location: Location, reading: ReadRequest) -> Iterator[pa.RecordBatch
     with location.open() as file:
         footer = pq.ParquetFile(file)
         metadata = footer.metadata
-        all_indexes = _find_range_indexes(footer.schema_arrow, metadata.num_rows)
+        all_indexes = find_range_indexes(footer.schema_arrow, metadata.num_rows)
         indexes = {name: values for name, values in all_indexes.items() if name in reading.columns}
         stored_columns = [name for name in reading.columns if name not in indexes]
         parquet = pq.ParquetFile(
@@ -88,7 +88,7 @@ def _read_with_indexes(
             yield batch
 
 
-def _find_range_indexes(schema: pa.Schema, row_count: int) -> dict[str, range]:
+def find_range_indexes(schema: pa.Schema, row_count: int) -> dict[str, range]:
     """Find the named indexes of evenly spaced integers. pandas stores only their ends and step, and no column."""
     ranges = {}
     for index in (schema.pandas_metadata or {}).get("index_columns", []):

@@ -71,6 +71,12 @@ def looks_like_numbers(column: pa.Array) -> bool:
     return any(pc.all(_is_number(normalized, mark)).as_py() is not False for mark in _DECIMAL_MARKS)
 
 
+def is_number(text: pa.Array) -> pa.Array:
+    """Tell for each value of trimmed text whether it is a number, with either decimal mark."""
+    normalized = _normalize(text)
+    return pc.or_(*(_is_number(normalized, mark) for mark in _DECIMAL_MARKS))
+
+
 def _cast_plain_numbers(text: pa.Array, mark: DecimalMark | None) -> pa.Array:
     """Let Arrow parse the numbers. Raise `ArrowInvalid` if it cannot, or if a point may be grouping digits."""
     if mark != "." and pc.any(pc.match_substring(text, ".")).as_py():

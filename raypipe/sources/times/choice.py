@@ -86,7 +86,8 @@ def _are_fiscal_labels(texts: list[str], data: DataSettings, trained: str | None
         return trained == "fiscal"
     if not all(map(fiscal_labels.parse_label, texts)):
         return False
-    if data.frequency in WEEKS_OF_PERIODS or data.fiscal_year or fiscal_labels.are_named_as_fiscal(texts):
+    has_fiscal_settings = data.frequency in WEEKS_OF_PERIODS or data.fiscal_year or "fiscal_period" in data.calendar
+    if has_fiscal_settings or fiscal_labels.are_named_as_fiscal(texts):
         return True
     last_periods = fiscal_labels.last_periods(texts)
     if not all(text.removesuffix(".0").isdecimal() for text in texts):

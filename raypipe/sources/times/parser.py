@@ -184,7 +184,7 @@ class TimeParser:
         elif self.has_labels:
             problem = "no year with a period from 1 to 53"
             fix = "set data.time_format to integer for a counter, with data.frequency: observed if it skips numbers"
-        elif fiscal_labels.parse_label(value) and "%" not in self.time_format and "d" not in (self.packing or ""):
+        elif fiscal_labels.parse_label(value) and "dd" not in self.time_format and "%d" not in self.time_format:
             problem = f"no date of the form {self.packing}" if self.packing else "no date"
             fix = "set data.time_format=fiscal if the values are the periods or weeks of a fiscal year"
         elif self.packing:

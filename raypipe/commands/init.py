@@ -1,0 +1,70 @@
+"""`init`: guess a job for the data, try it, and mend it or say what is wrong."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import yaml
+
+from raypipe.commands.context import Workload
+from raypipe.commands.family import family_of
+from raypipe.commands.prepare import check_source
+from raypipe.commands.resolve import resolve_job
+from raypipe.console import Console
+from raypipe.dataset.cache import Cache
+from raypipe.dataset.data_report import DataReport
+from raypipe.dataset.prepare_series import NoValidationError, TooShortError
+from raypipe.errors import InputError
+from raypipe.executor import InProcessExecutor
+from raypipe.guessing.guess import Guess, guess_job
+from raypipe.job import Job
+from raypipe.storage.location import Location
+
+
+class _CountedError(Exception):
+    """Ends a trial once all rows have been checked, before any block is written."""
+
+
+def init(paths: list[str], overrides: Sequence[str], console: Console) -> str:
+    """Write the text of a job file for the data at `paths`. `overrides`, such as data.time=day, replace guesses."""
+    guess = guess_job(paths, overrides)
+    Job(**yaml.safe_load(guess.text()))  # raises if an override is invalid
+    try:
+        return _try(guess)
+    except InputError as first_error:
+        for mended in _mended(guess, first_error):
+            with suppress(InputError):
+                return _try(mended)
+        console.warn(f"This job does not pass `raypipe prepare` yet. {first_error}")
+        return guess.text(verdict=f"It does not pass `raypipe prepare` yet. {first_error}")
+
+
+def _try(guess: Guess) -> str:
+    """Make the checks of `prepare`, on all rows unless that would take a cluster. Return the job's text."""
+    job = resolve_job(Job(**yaml.safe_load(guess.text())))
+    source = check_source(job)
+    with tempfile.TemporaryDirectory() as folder:
+        cache = Cache(Location.of(folder) / "trial")
+        if not Workload(job, source, cache.folder, "storage").is_small:
+            return guess.text(verdict="The data is too large to check all its rows now. `raypipe prepare` does that.")
+        with suppress(_CountedError):
+            family_of(job).build_cache(job, source, cache, InProcessExecutor(), _stop)
+    return guess.text()
+
+
+def _stop(report: DataReport) -> None:
+    raise _CountedError
+
+
+def _mended(guess: Guess, error: InputError) -> Iterator[Guess]:
+    """Yield other guesses for the errors that come from a guess, and not from the data."""
+    if not isinstance(error, TooShortError | NoValidationError):
+        return
+    while True:
+        if isinstance(error, NoValidationError):
+            yield guess.with_own_validation_periods()
+        shorter = guess.with_shorter_window()
+        if shorter is None:
+            return
+        guess = shorter
+        yield guess
