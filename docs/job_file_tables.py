@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from raypipe.job import Job
+from raypipe.job.join import JoinSettings
 from raypipe.job.kinds import settings_class
 
 PAGE = Path(__file__).with_name("job-file.md")
@@ -66,12 +67,16 @@ def format_meaning(docstring: str, field: FieldInfo) -> str:
 
 
 def format_table(name: str) -> str:
-    """Write the table for the name in a comment: `job`, a section, or `model` and a kind."""
+    """Write the table for the name in a comment: `job`, `join`, a section, or `model` and a kind."""
     section_name, _, kind = name.partition(" ")
     if section_name == "job":
         section = Job
         prefix = ""
         keys = ["name", "storage"]
+    elif section_name == "join":
+        section = JoinSettings
+        prefix = ""
+        keys = list(section.model_fields)
     else:
         section = settings_class(kind) if kind else Job.model_fields[section_name].annotation
         prefix = f"{section_name}."
