@@ -13,10 +13,11 @@ from raypipe.commands.resolve import resolve_job
 from raypipe.console import Console
 from raypipe.dataset.cache import Cache
 from raypipe.dataset.data_report import DataReport
-from raypipe.dataset.prepare_series import NoValidationError, TooShortError
+from raypipe.dataset.prepare_series import TooShortError
 from raypipe.errors import InputError
 from raypipe.executor import InProcessExecutor
-from raypipe.guessing.guess import Guess, guess_job
+from raypipe.guessing.draft import Guess
+from raypipe.guessing.guess import guess_job
 from raypipe.job import Job
 from raypipe.storage.location import Location
 
@@ -57,12 +58,11 @@ def _stop(report: DataReport) -> None:
 
 
 def _mended(guess: Guess, error: InputError) -> Iterator[Guess]:
-    """Yield other guesses for the errors that come from a guess, and not from the data."""
-    if not isinstance(error, TooShortError | NoValidationError):
+    """Yield other guesses, if the series were only too short for the window."""
+    if not isinstance(error, TooShortError):
         return
     while True:
-        if isinstance(error, NoValidationError):
-            yield guess.with_own_validation_periods()
+        yield guess.with_own_validation_periods()
         shorter = guess.with_shorter_window()
         if shorter is None:
             return

@@ -9,9 +9,9 @@ from raypipe.console import escape_controls
 from raypipe.dataset.cache import CACHE_FOLDER, Cache, CacheOrigin
 from raypipe.dataset.cache_key import CACHE_KEY_LENGTH
 from raypipe.errors import InputError, suggest
+from raypipe.sources.data_inspection import open_listings
 from raypipe.sources.file_search import find_files
 from raypipe.sources.listing import stamp_of
-from raypipe.sources.source import open_listings
 from raypipe.storage.lease import LeaseTaken, hold_lease, is_leased
 from raypipe.storage.location import Location
 from raypipe.units import format_bytes

@@ -13,14 +13,15 @@ import pyarrow as pa
 from raypipe.dataset import blocks, budget
 from raypipe.dataset.cache import BLOCK_DIGEST_LENGTH, FINGERPRINT_LENGTH, BlockEntry, Cache, Manifest
 from raypipe.dataset.checks.calendar import calendar_warnings, require_plausible_frequency, require_right_zone
-from raypipe.dataset.checks.ids import white_space_warnings
+from raypipe.dataset.checks.ids import IdValues, id_values, white_space_warnings
 from raypipe.dataset.data_report import DataReport
 from raypipe.dataset.encoders import Encoders, EncoderSummary, fit_encoders, report_unseen_labels
 from raypipe.dataset.fitted import FitResult
 from raypipe.dataset.gaps import stop_in_training
 from raypipe.dataset.gather import rows_per_task, scatter_to_buckets
 from raypipe.dataset.inheritance import extend_encoders, inherited_encoders
-from raypipe.dataset.joins.scatter import scatter_joined_tables
+from raypipe.dataset.joins.lookup import JoinedTable
+from raypipe.dataset.joins.scatter import read_id_values, scatter_joined_tables
 from raypipe.dataset.long_series import Outline, encode_long_series, fit_long_series
 from raypipe.dataset.packing import Arrays, pack, to_bytes
 from raypipe.dataset.series import Labels
@@ -32,17 +33,14 @@ from raypipe.errors import InputError
 from raypipe.executor import Executor
 from raypipe.hashing import range_count
 from raypipe.job import Job
-from raypipe.sources import wide_layout
+from raypipe.sources.layouts import wide_layout
+from raypipe.sources.side_tables import LoadedSideTable
 from raypipe.sources.source import Source
 from raypipe.timeline.grid import TimeGrid
 
 
 class TooShortError(InputError):
-    """No series has enough steps for a training window."""
-
-
-class NoValidationError(InputError):
-    """No series has enough steps for a validation window."""
+    """No series has enough steps for a training window, or none for a validation window."""
 
 
 def build_series_cache(
@@ -68,8 +66,9 @@ def build_series_cache(
         fit.report.calendar = grid.describe() or ""
         fit.report.warnings = calendar_warnings(source, grid, buckets.times)
         _require_windows(fit.report, job, grid.show_time(buckets.times.last_observed))
-        _require_some_match(fit.report, source)
-        fit.report.warnings += white_space_warnings(series, job.data.group_ids)
+        id_warnings = white_space_warnings(id_values(series), _ids_of_other_tables(fit.report, source, joins, executor))
+        _require_some_match(fit.report, source, id_warnings)
+        fit.report.warnings += id_warnings
         if job.data.layout == "wide" and not source.reader.selection.conditions:
             wide_layout.note_empty_series(source.parts, fit.series_tables, fit.report.findings)
         on_counted(fit.report)
@@ -110,7 +109,7 @@ def _require_windows(report: DataReport, job: Job, last_target: str) -> None:
             finding += " and between the gaps that split it (see data.max_gap)"
         raise _too_short_error(job, finding, report.warnings)
     if not report.validation_windows and job.validation.length != 0:
-        raise NoValidationError(
+        raise TooShortError(
             f"No series has a validation window, which needs {job.window.max_prediction_length} held-out time "
             f"steps after {job.window.min_encoder_length} of history. Hold out more with validation.length or "
             "validation.start, set validation.align: series, or turn validation off with validation.length: 0. "
@@ -128,7 +127,16 @@ def _too_short_error(job: Job, finding: str, warnings: Iterable[str] = ()) -> In
     )
 
 
-def _require_some_match(report: DataReport, source: Source) -> None:
+def _ids_of_other_tables(
+    report: DataReport, source: Source, joins: list[JoinedTable], executor: Executor
+) -> list[IdValues]:
+    """List the ids of the side tables that some row has found no match in."""
+    unmatched = {*report.findings.columns("not_in_side_table"), *report.findings.columns("not_in_joined_table")}
+    static = [LoadedSideTable(table).id_values() for table in source.reader.side_tables if table.name in unmatched]
+    return [*static, *(read_id_values(table, executor) for table in joins if table.source.name in unmatched)]
+
+
+def _require_some_match(report: DataReport, source: Source, warnings: list[str]) -> None:
     rows_in_series = report.rows - report.rows_outside_series - report.duplicate_rows
     for join in source.joins:
         unmatched = report.findings.root.get("not_in_joined_table", {}).get(join.name)
@@ -137,6 +145,7 @@ def _require_some_match(report: DataReport, source: Source) -> None:
             raise InputError(
                 f"The joined table {join.name} matches no row of the data, {unmatched.example}. Write the ids and "
                 f"times alike in both{as_of if join.settings.match == 'exact' else ''}."
+                + "".join(f"\n{warning}" for warning in warnings)
             )
 
 

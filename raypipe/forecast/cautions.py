@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.dataset.checks.calendar import calendar_warnings
-from raypipe.dataset.checks.ids import white_space_warnings
+from raypipe.dataset.checks.ids import id_values, white_space_warnings
 from raypipe.dataset.gather import Buckets
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
 from raypipe.models.saved import SavedModel
@@ -19,7 +19,7 @@ def forecast_warnings(request: ForecastRequest, buckets: Buckets, summary: Forec
     warnings += _about_tables_that_end(request, int(horizon[-1]))
     if summary.new_series:
         trained = SavedModel.load(request.model).series
-        warnings += white_space_warnings(trained, request.data.group_ids, pa.concat_tables(summary.new_series))
+        warnings += white_space_warnings(id_values(pa.concat_tables(summary.new_series)), [id_values(trained)])
     return warnings
 
 

@@ -26,11 +26,11 @@ from raypipe.job.section import Affects
 from raypipe.models.kind import kind_of
 from raypipe.models.output import Output
 from raypipe.models.saved import SavedModel
-from raypipe.sources import wide_layout
 from raypipe.sources.columns import MissingColumn
 from raypipe.sources.filters import Selection
 from raypipe.sources.findings import Findings
 from raypipe.sources.inspection import inspect_source
+from raypipe.sources.layouts import wide_layout
 from raypipe.sources.source import Source
 from raypipe.storage.location import Location
 from raypipe.timeline.clock import TimeValue

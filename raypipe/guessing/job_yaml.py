@@ -13,6 +13,7 @@ Settings = dict[str, Any]  # a job or one of its sections, before validation
 
 _LINE_WIDTH = 110
 _YAML_WIDTH = _LINE_WIDTH - 20
+_MAX_NAMES_SHOWN = 12
 _INDENT = "  "
 _ROLES = ("weight", *CATEGORICAL_ROLES, *REAL_ROLES, "features")
 _REMARK_BY_LAYOUT = {
@@ -107,3 +108,15 @@ def _format_setting(key: str, value: Any, comment: str, indent: str) -> list[str
     if len(lines) == 1 and len(lines[0]) + len(comment) < _LINE_WIDTH:
         return [f"{lines[0]}  # {comment}"]
     return [f"{indent}# {comment}:", *lines]
+
+
+def unwrap_single(values: list[str]) -> str | list[str]:
+    """Write a list of one value as that value."""
+    return values[0] if len(values) == 1 else values
+
+
+def format_names(names: list[str]) -> str:
+    """List the first few of some columns for a note."""
+    shown = ", ".join(map(repr, names[:_MAX_NAMES_SHOWN]))
+    hidden_count = len(names) - _MAX_NAMES_SHOWN
+    return f"{shown} and {hidden_count:,} more" if hidden_count > 0 else shown

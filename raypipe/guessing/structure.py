@@ -24,7 +24,7 @@ from raypipe.guessing.clues import (
 from raypipe.guessing.ids import guess_ids
 from raypipe.guessing.sample import Sample
 from raypipe.job.data import Layout
-from raypipe.sources.row_layout import header_numbers
+from raypipe.sources.layouts.row_layout import header_numbers
 from raypipe.sources.text.dates import looks_like_dates
 
 _MIN_STEP_COLUMNS = 8

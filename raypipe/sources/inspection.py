@@ -11,6 +11,7 @@ from raypipe.job.data import DataSettings, unclaimed_name
 from raypipe.job.inputs import Inputs
 from raypipe.job.join import READING_KEYS, JoinSettings
 from raypipe.job.values import as_list
+from raypipe.sources.data_inspection import OtherTables, inspect_files
 from raypipe.sources.file_search import find_files
 from raypipe.sources.file_survey import MAX_COLUMNS_IN_MESSAGES, OpenedFile
 from raypipe.sources.filters import Selection
@@ -20,7 +21,7 @@ from raypipe.sources.formats import CsvHints
 from raypipe.sources.listing import DataFile
 from raypipe.sources.partitions import partition_names
 from raypipe.sources.side_tables import SideTable, find_side_table
-from raypipe.sources.source import JoinedSource, OtherTables, Source, inspect_files
+from raypipe.sources.source import JoinedSource, Source
 from raypipe.storage.location import Location
 
 
@@ -43,7 +44,7 @@ def inspect_source(
     trained: LearnedFormats | None = None,
     optional_columns: Collection[str] = (),
 ) -> Source:
-    """Find the job's files and its other tables, and check them against the job. See `source.inspect_files`."""
+    """Find the job's files and its other tables, and check them against the job. See `inspect_files`."""
     findings = Findings()
     static = [find_side_table(path, data, findings) for path in data.static_path]
     tables = [

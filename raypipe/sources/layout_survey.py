@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from raypipe.errors import InputError
 from raypipe.job.data import DataSettings
-from raypipe.sources import row_layout
 from raypipe.sources.columns import (
     ColumnUse,
     assign_use,
@@ -24,6 +23,7 @@ from raypipe.sources.file_survey import FileSurvey, OpenedFile
 from raypipe.sources.filters import ColumnStatistics, Condition, Selection
 from raypipe.sources.findings import FindingKind, Findings
 from raypipe.sources.formats import CsvHints
+from raypipe.sources.layouts import row_layout
 from raypipe.sources.listing import DataFile
 from raypipe.sources.partitions import Partition
 from raypipe.sources.reader import Reader

@@ -21,7 +21,7 @@ class DataFile:
 
 
 class Listing(Protocol):
-    """Describes the data at a path at one moment. `source.open_listings` chooses the class that suits the path."""
+    """Describes the data at a path at one moment. `open_listings` chooses the class that suits the path."""
 
     @property
     def files(self) -> list[DataFile]:

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from raypipe import limits
 from raypipe.errors import InputError
 from raypipe.job.data import DataSettings
-from raypipe.sources import row_layout, wide_layout
 from raypipe.sources.columns import assign_use, column_uses, date_filter_columns
 from raypipe.sources.convert import Converter
 from raypipe.sources.file_parts import Part
 from raypipe.sources.filters import Selection
 from raypipe.sources.findings import Findings
 from raypipe.sources.formats import TEXT_FORMATS, CsvHints
+from raypipe.sources.layouts import row_layout, wide_layout
 from raypipe.sources.side_tables import LoadedSideTable, SideTable
 from raypipe.sources.text import is_text, values_type
 from raypipe.sources.text.dates import DATE_ORDERS

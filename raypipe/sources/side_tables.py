@@ -223,6 +223,11 @@ class LoadedSideTable:
         ids = zip(self.table.keys, key.split(_KEY_SEPARATOR), strict=False)
         return ", ".join(f"{name}={value!r}" for name, value in ids)
 
+    def id_values(self) -> dict[str, pa.Array]:
+        """List the values that the table has in each of its keys."""
+        ids = pc.split_pattern(pa.array(list(self._row_of_key), pa.large_string()), _KEY_SEPARATOR)
+        return {name: pc.list_element(ids, number) for number, name in enumerate(self.table.keys)}
+
     def look_up(self, converter: Converter) -> pa.Array:
         """Return for each row of a batch its index into `columns`, or null where its key is not in the table."""
         keys = _join_keys(converter, self.table.keys).dictionary_encode()

@@ -65,3 +65,14 @@ def test_ids_that_differ_in_white_space_are_named_and_can_be_made_one(case, spel
 def test_a_missing_space_is_named_without_advice_that_would_not_help(case):
     (warning,) = case(series_at(DAYS, ["North Side", "NorthSide"])).report.warnings
     assert "spell them alike" in warning and "trim_ids" not in warning
+
+
+@pytest.mark.parametrize("key", ["static_path", "join"])
+def test_so_is_a_difference_between_the_data_and_a_side_table(case, key):
+    sales = series_at(DAYS, ["North Side", "South"])
+    table = sales.drop(columns="y").assign(area=sales.id.str.len()).replace("North Side", "North\N{NO-BREAK SPACE}Side")
+    role = "time_varying_unknown_reals" if key == "join" else "static_reals"
+    files = {"data/a.parquet": sales, "side.parquet": table if key == "join" else table.drop(columns="t")}
+    data = {key: "{}/side.parquet", role: ["area"]}
+    (warning,) = case(files, **data).report.warnings
+    assert_twins(case(files, advice_in(warning), **data), case(sales.assign(area=table.area), **{role: ["area"]}))

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypipe.dataset.gather import Buckets, rows_per_task, scatter_to_buckets
 from raypipe.dataset.joins.lookup import JoinedTable
@@ -30,6 +31,22 @@ def scatter_joined_tables(source: Source, folder: Location, executor: Executor) 
             _require_distinct_keys(join, buckets, executor)
             tables.append(JoinedTable(join, buckets, source.data))
         yield tables
+
+
+def read_id_values(table: JoinedTable, executor: Executor) -> dict[str, pa.ChunkedArray]:
+    """Collect the values that a table has in each id that it is joined on, under the job's name for that id."""
+    names = table.source.source.data.group_ids
+    buckets = np.flatnonzero(table.buckets.sizes).tolist() if names else []
+    found = list(executor.map("list ids", partial(_distinct_ids, buckets=table.buckets, names=names), buckets))
+    return {name: pa.chunked_array([ids[number] for ids in found]) for number, name in enumerate(table.source.ids)}
+
+
+def _distinct_ids(bucket: int, buckets: Buckets, names: list[str]) -> list[pa.Array]:
+    values = [pa.array([], pa.large_string()) for _ in names]
+    for batch in buckets.batches(bucket):
+        for number, name in enumerate(names):
+            values[number] = pc.unique(pa.concat_arrays([values[number], batch[f"label:{name}"].dictionary]))
+    return values
 
 
 def _require_distinct_keys(join: JoinedSource, buckets: Buckets, executor: Executor) -> None:
