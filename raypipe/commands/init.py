@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import yaml
 
@@ -23,7 +24,7 @@ from raypipe.storage.location import Location
 
 
 class _CountedError(Exception):
-    """Ends a trial once all rows have been checked, before any block is written."""
+    """Ends a trial once all rows have been checked, before any block is written. Its arguments are the warnings."""
 
 
 def init(paths: list[str], overrides: Sequence[str], console: Console) -> str:
@@ -48,13 +49,15 @@ def _try(guess: Guess) -> str:
         cache = Cache(Location.of(folder) / "trial")
         if not Workload(job, source, cache.folder, "storage").is_small:
             return guess.text(verdict="The data is too large to check all its rows now. `raypipe prepare` does that.")
-        with suppress(_CountedError):
+        try:
             family_of(job).build_cache(job, source, cache, InProcessExecutor(), _stop)
+        except _CountedError as counted:
+            guess = replace(guess, notes=[*guess.notes, *(each for each in counted.args if each not in guess.notes)])
     return guess.text()
 
 
 def _stop(report: DataReport) -> None:
-    raise _CountedError
+    raise _CountedError(*report.warnings)
 
 
 def _mended(guess: Guess, error: InputError) -> Iterator[Guess]:

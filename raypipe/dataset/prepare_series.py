@@ -14,6 +14,7 @@ from raypipe.dataset import blocks, budget
 from raypipe.dataset.cache import BLOCK_DIGEST_LENGTH, FINGERPRINT_LENGTH, BlockEntry, Cache, Manifest
 from raypipe.dataset.checks.calendar import calendar_warnings, require_plausible_frequency, require_right_zone
 from raypipe.dataset.checks.ids import IdValues, id_values, white_space_warnings
+from raypipe.dataset.checks.joins import join_warnings
 from raypipe.dataset.data_report import DataReport
 from raypipe.dataset.encoders import Encoders, EncoderSummary, fit_encoders, report_unseen_labels
 from raypipe.dataset.fitted import FitResult
@@ -69,6 +70,7 @@ def build_series_cache(
         id_warnings = white_space_warnings(id_values(series), _ids_of_other_tables(fit.report, source, joins, executor))
         _require_some_match(fit.report, source, id_warnings)
         fit.report.warnings += id_warnings
+        fit.report.warnings += [warning for table in joins for warning in join_warnings(table, grid, buckets.times)]
         if job.data.layout == "wide" and not source.reader.selection.conditions:
             wide_layout.note_empty_series(source.parts, fit.series_tables, fit.report.findings)
         on_counted(fit.report)

@@ -7,7 +7,8 @@ from raypipe.dataset.checks.calendar import calendar_warnings
 from raypipe.dataset.checks.ids import id_values, white_space_warnings
 from raypipe.dataset.gather import Buckets
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
-from raypipe.models.saved import SavedModel
+from raypipe.models.saved import SavedModel, read_card
+from raypipe.timeline.fiscal import WEEKS_PER_YEAR, FiscalLabelGrid
 from raypipe.units import format_count
 
 
@@ -16,6 +17,8 @@ def forecast_warnings(request: ForecastRequest, buckets: Buckets, summary: Forec
     horizon = origin + np.arange(request.job.window.max_prediction_length)
     warnings = calendar_warnings(request.source, request.grid, buckets.times, horizon)
     warnings += _about_the_past(request, summary, origin)
+    warnings += _about_the_shared_origin(request, buckets, origin)
+    warnings += _about_a_53rd_week(request, horizon)
     warnings += _about_tables_that_end(request, int(horizon[-1]))
     if summary.new_series:
         trained = SavedModel.load(request.model).series
@@ -36,6 +39,41 @@ def _about_the_past(request: ForecastRequest, summary: ForecastSummary, origin: 
         f"targets stop before {grid.show(origin - 1)}. That of {name} begins at {grid.show(earliest)}, "
         f"{format_count(origin - earliest, 'step')} early. To begin all together, give --origin {grid.show(origin)}; "
         f"{ended}."
+    ]
+
+
+def _about_the_shared_origin(request: ForecastRequest, buckets: Buckets, origin: int) -> list[str]:
+    """Under `gaps: zero` the last row decides where all forecasts begin, although it may be early, or mistyped."""
+    if request.origin is not None or not request.data.continues_with_zeros or not buckets.times.has_targets:
+        return []
+    grid, times = request.grid, buckets.times.distinct
+    last_trained = read_card(request.model).last_observed_step or 0
+    if origin <= last_trained:
+        return [
+            f"The forecasts begin at {grid.show(origin)}, after the last target in these files, but training had "
+            f"targets up to {grid.show(last_trained)}. If all since were 0, give "
+            f"--origin {grid.show(last_trained + 1)}."
+        ]
+    earlier = np.empty(0) if times is None else times[times < buckets.times.last_observed]
+    is_new = origin > last_trained + 1
+    if is_new and len(earlier) and origin - grid.step_from(earlier[-1]) > request.job.window.max_encoder_length:
+        return [
+            f"The forecasts begin at {grid.show(origin)}, but no series has a row between "
+            f"{grid.show_time(earlier[-1])} and {grid.show(origin - 1)}. If that last time is a mistake, give --origin."
+        ]
+    return []
+
+
+def _about_a_53rd_week(request: ForecastRequest, horizon: np.ndarray) -> list[str]:
+    grid = request.grid
+    if not isinstance(grid, FiscalLabelGrid) or grid.periods != WEEKS_PER_YEAR or grid.fiscal_year:
+        return []
+    is_after_year = (grid.fiscal_periods(horizon) == 1) & (grid.fiscal_periods(horizon - 1) == WEEKS_PER_YEAR)
+    if not is_after_year.any():
+        return []
+    return [
+        f"The forecasts take {grid.show(horizon[is_after_year][0] - 1)} for the last week of its year. If that has 53 "
+        "weeks, add a row for the 53rd with an empty target, or train with data.fiscal_year."
     ]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from raypipe.dataset.checks.calendar import snapping_for, usual_step
+from raypipe.dataset.checks.calendar import advice_for_step, usual_step
 from raypipe.errors import InputError
 from raypipe.guessing.job_yaml import Settings
 from raypipe.guessing.sample import Sample
@@ -31,7 +31,7 @@ _MIN_HORIZONS_PER_SERIES = 10
 _HORIZONS_OF_HISTORY = 4
 _MIN_CONSECUTIVE_SHARE = 0.2  # the frequency is written only if this share of rows is one step after the row before
 _MIN_SHARE_AFTER_GAP = 0.25  # of the rows, for series to lack many
-_STEPS_MEASURED = 9
+_NEEDS_FUTURE_TIMES = "A forecast needs its times: as rows with an empty target, or in calendar_path."
 # For each calendar feature: the longest step that it suits, and the time after which it repeats.
 _MAX_STEP_AND_PERIOD = {"hour": (6 * HOUR, DAY), "day_of_week": (DAY, WEEK), "month": (92 * DAY, 365 * DAY)}
 
@@ -115,7 +115,7 @@ class _CalendarGuess:
         if data.snap_times != "none":
             times = snap_to_steps(times, data, read.is_integer, read.zone)
         self.summary = TimeSummary.of(times, np.ones(len(times), bool), read.zone)
-        self.grid = find_grid(self.summary, data, read.is_integer, read.zone, read.parser.has_labels)
+        self.grid = find_grid(self.summary, data, read.is_integer, read.zone, read.parser.labels)
         self.rows = pd.DataFrame({"series": self._series[read.times.index], "step": self.grid.steps_from(times)})
         self.distances = self.rows.sort_values("step").groupby("series")["step"].diff().dropna()
 
@@ -131,13 +131,17 @@ class _CalendarGuess:
 
     def settle_snapping(self) -> None:
         step = usual_step(Counter(self.distances[self.distances > 0].astype(int).tolist()), self.grid)
-        if step and self._data.frequency is None:
-            finer = self.grid.frequency
-            self._apply({"frequency": step, "snap_times": snapping_for(step, self.grid)})
-            self.notes.append(
-                f"A series' times are mostly {step} apart, but not all on the same steps, so they are moved onto round "
-                f"ones. Weeks are dated by their Monday. To keep the times, with gaps, set frequency to {finer}."
-            )
+        if step is None or self._data.frequency is not None:
+            return
+        finer = self.grid.frequency
+        self._apply(dict(advice_for_step(step, self.grid)))
+        if "snap_times" not in self.settings:
+            self.notes.append(_NEEDS_FUTURE_TIMES)
+            return
+        self.notes.append(
+            f"A series' times are mostly {step} apart, but not all on the same steps, so they are moved onto round "
+            f"ones: weeks to Monday, and months to the 1st. To keep the times, with gaps, set frequency to {finer}."
+        )
 
     def settle_holes(self) -> None:
         holes = find_holes(self.grid, self.summary, self.read.parser.packing in ("yyyyww", "yyyymm"))
@@ -157,7 +161,7 @@ class _CalendarGuess:
             f"{holes.share:.0%} of evenly spaced steps would have no row, so the calendar leaves them out."
         )
         if is_observed:
-            self.notes.append("A forecast needs its times: as rows with an empty target, or in calendar_path.")
+            self.notes.append(_NEEDS_FUTURE_TIMES)
 
 
 def _count_rows(sample: Sample, structure: Structure) -> np.ndarray:
@@ -175,10 +179,10 @@ def _count_rows(sample: Sample, structure: Structure) -> np.ndarray:
 
 
 def _step_length(grid: TimeGrid) -> int | None:
-    """Measure the usual microseconds from one step to the next, which is not the length of a night or a weekend."""
+    """Return the usual microseconds from one step to the next, or None for a counter."""
     if isinstance(grid, FiscalLabelGrid):
         return 364 * DAY // grid.periods
-    return None if grid.has_integer_times else int(np.median(np.diff(grid.times(np.arange(_STEPS_MEASURED + 1)))))
+    return None if grid.has_integer_times else grid.usual_length
 
 
 def _choose_horizon(grid: TimeGrid) -> int:

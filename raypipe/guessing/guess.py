@@ -41,7 +41,7 @@ def guess_job(paths: list[str], overrides: Sequence[str]) -> Guess:
     guess.settings["train"] = _guess_limits(sample, given.section("train"))
 
     left_out = groups.left_out + _add_inputs_from_tables(guess, groups, sample, structure)
-    guess.notes.extend(f"Left out, as it does not go with the rest: {table.path!r}." for table in left_out)
+    guess.notes.extend(f"Left out, as it does not go with the rest: {table.path!r}." for table in groups.left_out)
     data_paths = [table.path for table in groups.main] if left_out else list(map(without_secrets, paths))
     guess.data["path"] = unwrap_single(data_paths)
     if not given.takes_inputs:

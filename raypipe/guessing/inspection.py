@@ -22,7 +22,7 @@ def inspect_data(files: list[DataFile], given: Given) -> tuple[Sample, Structure
         parts = find_clock_parts(sample, str(structure.time), [*given.targets, *given.data.get("group_ids", [])])
         if not parts:
             return sample, structure
-    sample, time = with_joined_time(sample, parts)
+    sample, time = with_joined_time(sample, parts, given.reading.time_zone)
     return sample, replace(guess_structure(sample, given.data | {"time": time}, given.targets), time_parts=parts)
 
 

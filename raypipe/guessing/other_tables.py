@@ -5,7 +5,7 @@ from dataclasses import replace
 from raypipe.guessing.draft import Guess
 from raypipe.guessing.file_groups import Table
 from raypipe.guessing.job_yaml import unwrap_single
-from raypipe.guessing.joins import guess_join
+from raypipe.guessing.joins import MainData, guess_join
 from raypipe.guessing.sample import Sample, read_sample
 from raypipe.guessing.structure import Structure
 from raypipe.job.data import CATEGORICAL_ROLES, REAL_ROLES, DataSettings
@@ -19,13 +19,15 @@ def add_joins(guess: Guess, tables: list[Table], sample: Sample, structure: Stru
     data, reading, unjoined = guess.data, guess.given.reading, []
     for table in tables:
         target = (guess.given.targets or [data["target"]])[0]
+        main = MainData(sample, structure, target, guess.settings["window"]["max_prediction_length"], reading)
         taken = {name for role in (*CATEGORICAL_ROLES, *REAL_ROLES) for name in data.get(role, [])}
         table_sample = read_sample(table.files, _for_other_tables(reading), list(sample.frame))
         table_sample = replace(
             table_sample, frame=table_sample.frame.drop(columns=list(taken - set(structure.ids)), errors="ignore")
         )
-        join = guess_join(table_sample, sample, structure, target, reading)
-        if join is None:
+        join = guess_join(table_sample, table.path.rpartition("/")[2], main)
+        if isinstance(join, str):
+            guess.notes.append(f"Not joined, as {join}: {table.path!r}.")
             unjoined.append(table)
             continue
         data.setdefault("join", []).append({"path": table.path, **join.entry})

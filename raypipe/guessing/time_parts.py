@@ -27,11 +27,11 @@ _WHOLE_TIMES = (
 _NAMES_OF_A_WEEKDAY = (["day", "name"], ["week", "day"])
 
 
-def with_joined_time(sample: Sample, parts: list[str]) -> tuple[Sample, str]:
+def with_joined_time(sample: Sample, parts: list[str], zone: str | None = None) -> tuple[Sample, str]:
     """Replace the parts by one column of text. Also return its name."""
     frame = sample.frame
     columns = {name: pa.chunked_array(pa.array(frame[name], from_pandas=True)).combine_chunks() for name in parts}
-    joined = join_time_parts(columns, "the data").dictionary_decode().to_pandas()
+    joined = join_time_parts(columns, "the data", zone).dictionary_decode().to_pandas()
     name = unclaimed_name("time", list(frame))
     return replace(sample, frame=frame.drop(columns=parts).assign(**{name: joined.set_axis(frame.index)})), name
 

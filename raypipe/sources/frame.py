@@ -51,7 +51,9 @@ def _choose_time_parser(batch: pa.RecordBatch, data: DataSettings, grid: TimeGri
     if period:
         return TimeParser(data.time_column, data.time_zone, "period", period=period)
     if data.time_parts:
-        times = join_time_parts({name: batch.column(name) for name in data.time_parts}, _ORIGIN).dictionary
+        times = join_time_parts(
+            {name: batch.column(name) for name in data.time_parts}, _ORIGIN, data.time_zone
+        ).dictionary
     else:
         times = batch.column(data.time_column)
     samples = [] if is_date_or_timestamp(times.type) else [(_ORIGIN, times)]

@@ -73,6 +73,8 @@ def advice_for_table(setting: str) -> Iterator[None]:
         message = re.sub(rf"\bdata\.(path|{'|'.join(READING_KEYS)})\b", rf"{setting}.\1", str(error))
         message = re.sub(r"\bdata\.(time|group_ids)\b", f"{setting}.on", message)
         message = message.replace("data.time_varying_unknown_", "data.time_varying_*_")
+        if "which is no whole number" in message:  # a pattern would give dates, and the data has none
+            message = message.partition(", or set ")[0] + ", since the data's times are whole numbers."
         raise InputError(message) from None
 
 
@@ -145,6 +147,7 @@ def _inspect_joined(table: _JoinedTable, main: Source, trained: LearnedFormats |
             time_varying_unknown_categoricals=[name for name in inputs.varying_categoricals if name in table.inputs],
             **{key: value for key, value in _reading_settings(table.settings).items() if value is not None},
         )
+    source = replace(source, reader=replace(source.reader, takes_placeholder_dates=True))
     return JoinedSource(table.setting, table.settings, source, list(table.ids), table.inputs)
 
 

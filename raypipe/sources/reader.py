@@ -57,6 +57,7 @@ class Reader:
     id_types: pa.Schema  # the group ids and the time, as outputs give them back
     side_tables: list[SideTable]
     has_naive_times: bool  # see `time_survey.are_times_naive`
+    takes_placeholder_dates: bool = False  # as a price list does that is valid from the year 1
 
     def batches(self, parts: Iterable[Part], batch_rows: int, findings: Findings) -> Iterator[tuple[Part, Converter]]:
         """Read the selected rows of these parts, and yield each batch that has any, with its part."""
@@ -175,7 +176,7 @@ class Reader:
         where = f"The time column {name!r} in {rows.origin}"
         if is_integer and part.format == "zarr" and may_be_packed(data):  # the survey did not decode these times
             _refuse_packed_dates(times, where)
-        if not is_integer and data.reading_version > 1:
+        if not is_integer and data.reading_version > 1 and not self.takes_placeholder_dates:
             _refuse_placeholder_dates(times, where)
         if data.snap_times == "none":
             return rows
@@ -202,7 +203,7 @@ def parse_times(batch: pa.RecordBatch, data: DataSettings, parser: TimeParser, o
     name = data.time_column
     if not data.time_parts:
         return replace_column(batch, name, parser.read(batch.column(name), origin))
-    joined = join_time_parts({part: batch.column(part) for part in data.time_parts}, origin)
+    joined = join_time_parts({part: batch.column(part) for part in data.time_parts}, origin, data.time_zone)
     return batch.append_column(name, parser.read(joined.dictionary, origin).take(joined.indices))
 
 

@@ -70,7 +70,7 @@ class Source:
 
     def find_grid(self, times: TimeSummary) -> TimeGrid:
         """Build the time grid for the times that were read."""
-        return find_grid(times, self.data, *self.clock, self.reader.time_parser.has_labels)
+        return find_grid(times, self.data, *self.clock, self.reader.time_parser.labels)
 
 
 @dataclass(frozen=True)

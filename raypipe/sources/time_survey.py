@@ -17,6 +17,7 @@ from raypipe.sources.id_types import common_type, time_field_with
 from raypipe.sources.text import is_text, values_type
 from raypipe.sources.tidy import stored_batches
 from raypipe.sources.times.choice import decide_time_parser, may_be_packed
+from raypipe.sources.times.fiscal_labels import format_labels
 from raypipe.sources.times.parser import TimeParser, TimeSample, is_date_or_timestamp
 from raypipe.sources.times.parts import join_time_parts
 from raypipe.timeline.clock import DAY
@@ -116,7 +117,10 @@ def _read_times(parts: list[Part], data: DataSettings, hints: CsvHints) -> Itera
         origin = part.location.shown()
         for batch in stored_batches(part, uses, hints, _ROWS_PER_SAMPLE, Findings()):
             if data.time_parts:
-                yield origin, join_time_parts({name: batch[name] for name in data.time_parts}, origin).dictionary
+                yield (
+                    origin,
+                    join_time_parts({name: batch[name] for name in data.time_parts}, origin, data.time_zone).dictionary,
+                )
             else:
                 yield origin, batch.column(0)
 
@@ -156,6 +160,6 @@ def time_field(parser: TimeParser, timed_parts: Sequence[TimedPart], common: pa.
     integer_types = list(stored_types) if all(map(pa.types.is_integer, stored_types)) else [pa.int64()]
     if parser.packing:
         return time_field_with("packing", parser.packing, parser.column, common_type(integer_types))
-    is_number = parser.label_template.format(year=1, short_year=1, period=1).isdecimal()
+    is_number = format_labels(pa.array([202401]), parser.label_template)[0].as_py().isdecimal()
     dtype = common_type(integer_types) if is_number else pa.string()
     return time_field_with("label", parser.label_template, parser.column, dtype)

@@ -9,7 +9,7 @@ from raypipe.errors import InputError
 from raypipe.job.data import DataSettings
 from raypipe.job.opening_times import WEEKDAYS, has_hours
 from raypipe.timeline.clock import DAY, HOUR, WEEK, month_of, to_wall_times, weekday_of
-from raypipe.timeline.fiscal import MONTHS, WEEKS_OF_PERIODS, FiscalLabelGrid, fit_fiscal_periods
+from raypipe.timeline.fiscal import MONTHS, WEEKS_OF_PERIODS, FiscalLabelGrid, LabelForm, fit_fiscal_periods
 from raypipe.timeline.frequency import Step, count_fiscal_periods, given_step
 from raypipe.timeline.grid import TimeGrid
 from raypipe.timeline.observed import ObservedGrid
@@ -39,15 +39,17 @@ def check_calendar_settings(data: DataSettings, integer_time: bool, has_labels: 
 
 
 def find_grid(
-    times: TimeSummary, data: DataSettings, integer_time: bool, zone: str | None, has_labels: bool = False
+    times: TimeSummary, data: DataSettings, integer_time: bool, zone: str | None, labels: LabelForm | None = None
 ) -> TimeGrid:
     """Build the grid for these times, with step 0 at the earliest. Without `data.frequency`, it is inferred.
 
-    `has_labels` says that the integers are fiscal labels.
+    `labels` is given if the integers are fiscal labels.
     """
-    if has_labels and data.frequency != "observed":
+    if labels is not None and data.frequency != "observed":
         assert times.distinct is not None  # there are not that many labels
-        return FiscalLabelGrid.of(times.distinct, count_fiscal_periods(data.frequency), data.fiscal_year)
+        return FiscalLabelGrid.of(
+            times.distinct, count_fiscal_periods(data.frequency) or labels.periods, data.fiscal_year
+        )
     step = given_step(data, integer_time)
     if step is None and data.reading_version > 2 and not (integer_time or data.opening_times or data.closed_on):
         uneven = find_uneven_grid(times, zone, data.fiscal_year)
@@ -91,10 +93,10 @@ def may_keep_local_hours(length: int, data: DataSettings, zone: str | None) -> b
 
 
 def _keeps_local_hours(length: int, times: TimeSummary, data: DataSettings, zone: str | None) -> bool:
-    """A clock change in the data decides. Without one, it is whether the steps count from midnight here or in UTC."""
+    """A clock change in the data decides. Without one, it is whether the steps count from local midnight."""
     if not may_keep_local_hours(length, data, zone) or times.wall_times.step % length:
         return False
-    counts_from_local_midnight = times.wall_times.first % length == 0 and times.instants.first % length != 0
+    counts_from_local_midnight = times.wall_times.first % length == 0
     return data.snap_times != "none" or times.instants.step % length != 0 or counts_from_local_midnight
 
 
@@ -161,7 +163,8 @@ def find_uneven_grid(times: TimeSummary, zone: str | None, fiscal_year: str | No
         return None
     span = times.last - times.instants.first
     average_distance = span / (len(distinct) - 1)
-    is_even = times.day_of_month or (average_distance < 2 * times.wall_times.step and not fiscal_year)
+    fills_most_even_steps = average_distance < 2 * times.wall_times.step
+    is_even = times.day_of_month is not None or (fills_most_even_steps and not fiscal_year)
     if is_even or average_distance < _MIN_DISTANCE_OF_UNEVEN_STEPS or span > _MAX_YEARS_OF_UNEVEN_STEPS * 365 * DAY:
         return None
     for grid in _candidate_grids(distinct, times, zone, fiscal_year):

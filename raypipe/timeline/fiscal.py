@@ -1,6 +1,7 @@
 """Fiscal calendars, whose years have 52 weeks and now and then 53. The data has the periods' dates, or their labels."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from typing import Literal, Self
@@ -24,7 +25,7 @@ WEEKS_OF_PERIODS = {
 MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 RETAIL_YEAR = "RE-N-JAN-SAT"  # ends on the Saturday nearest the end of January, as most US retailers' years do
 LABELS_PER_YEAR = 100  # a label is an integer such as 202413: the year times this, plus the period
-USUAL_PERIOD_COUNTS = (4, 12, 13, 52)
+USUAL_PERIOD_COUNTS = (2, 4, 12, 13, 52)
 WEEKS_PER_YEAR = 52
 
 _DAYS_PER_YEAR = 7 * WEEKS_PER_YEAR
@@ -141,6 +142,25 @@ def _candidate_calendars(first_day: int, patterns: list[str], fiscal_year: str |
                 yield {"pattern": pattern, "fiscal_year": year, "long_period": long_period, "is_dated_by_end": by_end}
 
 
+@dataclass(frozen=True)
+class LabelForm:
+    """Says what the spelling of fiscal labels shows."""
+
+    periods: int | None = None  # in a year, if a letter such as W tells
+
+
+def _count_periods(labels: np.ndarray) -> int:
+    """The highest period decides, if a year has ended or if it can only be a week."""
+    highest = (labels % LABELS_PER_YEAR).max()
+    periods = next((count for count in USUAL_PERIOD_COUNTS if highest <= count), WEEKS_PER_YEAR)
+    if periods < WEEKS_PER_YEAR and labels[0] // LABELS_PER_YEAR == labels[-1] // LABELS_PER_YEAR:
+        raise InputError(
+            f"The fiscal labels all lie in {labels[0] // LABELS_PER_YEAR}, so they do not show how many periods a year "
+            "has. Set data.frequency to W, 13-periods, M or Q."
+        )
+    return periods
+
+
 class FiscalLabelGrid(ListedGrid, frozen=True):
     """Has a step for each label, such as 202413 for the 13th period of 2024. Labels have no dates."""
 
@@ -152,9 +172,11 @@ class FiscalLabelGrid(ListedGrid, frozen=True):
 
     @classmethod
     def of(cls, labels: np.ndarray, periods: int | None, fiscal_year: str | None) -> Self:
-        """Build the grid for these sorted, distinct labels. Without `periods`, their highest period decides."""
-        highest = (labels % LABELS_PER_YEAR).max()
-        periods = periods or next((count for count in USUAL_PERIOD_COUNTS if highest <= count), WEEKS_PER_YEAR)
+        """Build the grid for these sorted, distinct labels.
+
+        Without a `fiscal_year`, it takes the retail year if the labels have a 53rd week and all agree with that year.
+        """
+        periods = periods or _count_periods(labels)
         plain = cls(anchor=int(labels[0]), periods=periods)._with_long_years(labels)
         if periods != WEEKS_PER_YEAR or not (fiscal_year or plain.long_years):
             return plain

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from raypipe.errors import InputError, RowError
 from raypipe.timeline.clock import HOUR, to_wall_times
 
+_STEPS_MEASURED = 9
 _CALENDAR_FEATURES = {
     "quarter": pc.quarter,
     "month": pc.month,
@@ -64,6 +65,11 @@ class TimeGrid(BaseModel, frozen=True):
     def last_step(self) -> int | None:
         """Return the last step whose time is known, or None if the calendar goes on for ever."""
         return None
+
+    @property
+    def usual_length(self) -> int:
+        """Measure the usual time from one step to the next, which is not that of a night or a weekend."""
+        return int(np.median(np.diff(self.times(np.arange(_STEPS_MEASURED + 1)))))
 
     def describe(self) -> str | None:
         """Explain the calendar to the user, unless its steps are evenly spaced."""

@@ -11,7 +11,7 @@ from raypipe.job.opening_times import MINUTES_PER_DAY, OpeningPeriod, format_ope
 from raypipe.timeline.advice import DataAdvice, format_advice
 from raypipe.timeline.choice import find_uneven_grid
 from raypipe.timeline.clock import DAY, FIRST_MONDAY, MINUTE, WEEK, month_of
-from raypipe.timeline.fiscal import LABELS_PER_YEAR, WEEKS_PER_YEAR, FiscalLabelGrid
+from raypipe.timeline.fiscal import LABELS_PER_YEAR, FiscalLabelGrid
 from raypipe.timeline.grid import TimeGrid
 from raypipe.timeline.offsets import OpeningGrid
 from raypipe.timeline.regular import RegularGrid
@@ -118,14 +118,16 @@ def _cycles_of(grid: TimeGrid, times: TimeSummary) -> dict[str, Cycle]:
 def _find_unseen_places(places: np.ndarray, has_row: np.ndarray, is_packed: bool) -> np.ndarray:
     """Find the places in a cycle that came round often enough without a row for that to be no chance.
 
-    Once is enough for the numbers of periods that the files spell out, such as a week 53.
+    Once is enough for a period above all those that the files spell out, such as a week 53.
     """
     distinct, numbers, visits = np.unique(places, return_inverse=True, return_counts=True)
     is_unseen = np.bincount(numbers, has_row) == 0  # [place]
     chance_of_no_row = 1 - has_row[~is_unseen[numbers]].mean()
     is_no_chance = len(distinct) * chance_of_no_row**visits < _MAX_FALSE_ALARMS
-    is_end_of_year = is_packed & ((distinct > WEEKS_PER_YEAR) | (distinct > distinct[~is_unseen].max()))
-    return np.asarray(distinct[is_unseen & is_no_chance & ((visits > 1) | (is_end_of_year & (visits.max() > 1)))])
+    has_come_often = visits > 1
+    if is_packed and has_come_often.any():
+        has_come_often |= distinct > distinct[~is_unseen].max()
+    return np.asarray(distinct[is_unseen & is_no_chance & has_come_often])
 
 
 def _is_at_unseen_place(wall_times: np.ndarray, unseen_places: dict[str, tuple[Cycle, np.ndarray]]) -> np.ndarray:

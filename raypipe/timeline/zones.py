@@ -17,6 +17,7 @@ _FAMILIAR_ZONES = (
     *("America/Chicago", "America/Denver", "America/Los_Angeles", "America/Sao_Paulo", "Asia/Dubai", "Asia/Kolkata"),
     *("Asia/Bangkok", "Asia/Shanghai", "Asia/Tokyo", "Australia/Sydney", "Pacific/Auckland"),
 )
+_NOON = 12 * HOUR  # is a usual time for a day in UTC
 _MIN_TIMES = 4
 _SHORTEST_DAY = DAY - 2 * HOUR  # read in the wrong way, a day loses the hour of a clock change twice
 _MAX_TIMES_OF_DAY = 3  # two zones may change their clocks on different days
@@ -48,14 +49,12 @@ def find_local_days(times: np.ndarray | None, zone: str | None, data: DataSettin
     times_of_day = np.unique(wall_times % DAY)
     is_certain = len(times_of_day) > 1
     may_be_utc = not is_naive and data.time_zone is None and zone in (None, "UTC", "+00:00", "Etc/UTC")
-    if len(times_of_day) > _MAX_TIMES_OF_DAY or not (is_certain or (may_be_utc and times_of_day[0])):
+    if len(times_of_day) > _MAX_TIMES_OF_DAY or not (is_certain or (may_be_utc and times_of_day[0] not in (0, _NOON))):
         return None
     if is_naive and data.time_format:  # the key that would say that they are in UTC is taken
         return None
     instants = wall_times if is_naive else times
-    found = _find_zone(instants, data.time_zone, needs_midnight=True)
-    if found is None and is_certain:
-        found = _find_zone(instants, data.time_zone, needs_midnight=False)
+    found = _find_zone(instants, [data.time_zone or "UTC", *_FAMILIAR_ZONES], is_certain)
     if found is None:
         return None
     advice = {} if found == data.time_zone else {"time_zone": found}
@@ -64,11 +63,16 @@ def find_local_days(times: np.ndarray | None, zone: str | None, data: DataSettin
     return LocalDays(found, to_wall_times(instants, found), is_certain, advice)
 
 
-def _find_zone(instants: np.ndarray, preferred: str | None, needs_midnight: bool) -> str | None:
-    """Find a zone in which all instants have one time of day."""
-    for zone in (preferred or "UTC", *_FAMILIAR_ZONES, *sorted(available_timezones())):
-        with suppress(pa.ArrowInvalid):  # Arrow's database may lack the zone
-            times_of_day = to_wall_times(instants, zone) % DAY
-            if (times_of_day == (0 if needs_midnight else times_of_day[0])).all():
-                return zone
+def _find_zone(instants: np.ndarray, familiar: list[str], is_certain: bool) -> str | None:
+    """Find a zone in which all instants are midnights. If they surely belong to some zone, any one hour will do."""
+    searches = [(familiar, True)]
+    if is_certain:
+        others = sorted(available_timezones())
+        searches += [(["UTC"], False), (others, True), (familiar + others, False)]
+    for zones, needs_midnight in searches:
+        for zone in zones:
+            with suppress(pa.ArrowInvalid):  # Arrow's database may lack the zone
+                times_of_day = to_wall_times(instants, zone) % DAY
+                if (times_of_day == (0 if needs_midnight else times_of_day[0])).all():
+                    return zone
     return None

@@ -236,3 +236,34 @@ def test_a_run_trains_resumes_and_is_scored_and_its_cache_follows_the_table(case
     assert [entry.state for entry in cache_entries(prepared.job.storage)] == ["stale"]
     with pytest.raises(InputError, match="other data"):
         raypipe.train(prepared.job, verbose=False)
+
+
+def test_hours_get_a_days_unknown_inputs_only_on_the_next_day(case):
+    hours = series_at(pd.date_range("2024-03-28", periods=120, freq="h", tz="Europe/Berlin"))
+    totals = pd.DataFrame(
+        {"t": pd.date_range("2024-03-27", periods=9), "visits": np.arange(9.0), "price": np.arange(9.0)}
+    )
+    roles = {"time_varying_unknown_reals": ["visits"], **PRICE}
+    days = (hours.t.dt.tz_localize(None).dt.normalize() - totals.t[0]).dt.days
+    joined = with_table(case, totals, hours, **roles)
+    assert_twins(joined, case(hours.assign(visits=days - 1, price=days), **roles))
+    assert not joined.report.warnings
+
+
+def test_times_that_do_not_suit_the_steps_are_named(case):
+    weekly = PRICES[PRICES.t.dt.weekday == 0]
+    (warning,) = with_table(
+        case, weekly, entry={"match": "as_of"}, time_varying_unknown_reals=["price"]
+    ).report.warnings
+    assert "the history gives the future away" in warning
+    events = pd.DataFrame({"t": pd.to_datetime(["2024-01-08", "2024-02-14"]), "event": ["fair", "Valentine"]})
+    sales = series_at(pd.date_range("2024-01-01", periods=20, freq="7D"))
+    (warning,) = with_table(case, events, sales, time_varying_known_categoricals=["event"]).report.warnings
+    assert "1 of the times" in warning and "such as 2024-02-14, lie between the steps of 1W" in warning
+
+
+def test_a_price_may_be_valid_from_the_year_1(case):
+    joined = with_table(
+        case, "t,price\n0001-01-01,1\n2024-01-09,2\n", name="table.csv", entry={"match": "as_of"}, **PRICE
+    )
+    assert_twins(joined, case(SALES.assign(price=np.where(SALES.t < "2024-01-09", 1.0, 2.0)), **PRICE))

@@ -44,3 +44,11 @@ def test_products_that_are_long_gone_neither_fill_the_data_set_nor_stop_a_foreca
     prepared = case(pd.concat([WITH_ZEROS, gone]), gaps="zero")
     assert prepared.report.time_steps == 2 * 40 + 2 * 24
     assert prepared.forecast()[0].query("horizon == 1").t.tolist() == 4 * stamps("2024-02-10")
+
+
+def test_a_shared_origin_that_may_be_wrong_is_named(case):
+    prepared = case(SALES, gaps="zero")
+    (warning,) = prepared.forecast(SALES.query("id == 'b'"))[1].warnings
+    assert "begin at 2024-01-28" in warning and "give --origin 2024-02-10" in warning
+    (warning,) = prepared.forecast(pd.concat([SALES, series_at(stamps("2042-02-01"), ["a"])]))[1].warnings
+    assert "no series has a row between 2024-02-09 and 2042-02-01" in warning

@@ -180,3 +180,31 @@ def test_the_job_for_any_clean_series_passes_prepare(tmp_path_factory, seed):
         own = times[first : first + length]
         frames.append(series_at(own[random.random(length) < random.choice([0.6, 0.9, 1])], [name]))
     assert init(tmp_path_factory.mktemp("any"), pd.concat(frames))[0].manifest.report.training_windows
+
+
+LATER = pd.date_range("2024-01-01", periods=81)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "entry", "known"),
+    [
+        ("footfall", {"date": LATER, "visitors": np.arange(81.0)}, ("exact", None), []),
+        ("promotions", {"date": LATER[::10], "pct": 0.2, "display": 1}, ("exact", 0), ["pct", "display"]),
+        ("promotions", {"start_date": LATER[::10], "end_date": LATER[::10], "discount": 0.2}, "ranges of dates", []),
+        ("totals", {"date": LATER[LATER.day == 1], "revenue": [1.5, 2, 3]}, "may sum up steps", []),
+    ],
+)
+def test_it_joins_no_table_in_a_way_that_shows_the_future_or_prolongs_a_promotion(tmp_path, name, table, entry, known):
+    prepared, text = init(tmp_path, {"sales.parquet": SALES, f"{name}.parquet": pd.DataFrame(table)})
+    data = prepared.job.data
+    assert [(each.match, each.fill_value) for each in data.join] == ([] if isinstance(entry, str) else [entry])
+    assert data.known_columns == known and (data.join or entry in text)
+
+
+def test_month_starts_are_joined_to_month_ends(tmp_path):
+    months = pd.date_range("2020", periods=48, freq="MS")
+    sales = series_at(months + pd.offsets.MonthEnd()).rename(columns={"y": "sales"})
+    prepared, _ = init(
+        tmp_path, {"sales.parquet": sales, "cpi.parquet": pd.DataFrame({"t": months, "cpi": np.arange(48) / 8})}
+    )
+    assert [entry.match for entry in prepared.job.data.join] == ["as_of"]

@@ -189,7 +189,8 @@ def parts_of(times):
         (["date", "time"], "30min"),
         (["local_date", "clock"], "15h"),
         (["yyyymmdd", "hour", "minute"], "30min"),
-        (["a", "b"], "MS"),
+        (["a", "month_name"], "MS"),
+        (["a", "b", "day"], "D"),
         (["year", "quarter"], "QS"),
         (["iso_year", "week"], "W-MON"),
     ],
@@ -230,3 +231,32 @@ def test_the_parts_may_be_folders_and_inputs_and_filtered(case):
 def test_parts_that_make_no_time_are_explained(case, change, parts, message):
     with pytest.raises(InputError, match=message):
         case(parts_of(pd.date_range("2023-01-01", periods=50)).assign(**change), time=parts)
+
+
+@pytest.mark.parametrize("as_int96", [False, True])
+def test_a_date_beside_its_hour_may_be_a_local_midnight_in_utc(case, as_int96):
+    frame = series_at(HOURS).assign(
+        date=lambda rows: rows.t.dt.normalize().dt.tz_convert("UTC"), hour=lambda rows: rows.t.dt.hour
+    )
+    files = as_spark_writes(frame) if as_int96 else frame
+    with pytest.raises(InputError, match=r"local midnights in UTC, set data\.time_zone"):
+        case(files, time=["date", "hour"])
+    assert_twins(case(files, time=["date", "hour"], time_zone=BERLIN), case(series_at(HOURS)))
+
+
+def test_parts_that_need_not_be_calendar_months_make_labels_or_are_refused(case):
+    months = pd.date_range("2019-07", periods=48, freq="MS")
+    frame = series_at(months).assign(fiscal_year=lambda rows: rows.t.dt.year + (rows.t.dt.month > 6))
+    frame = frame.assign(month=frame.t.dt.month, fiscal_month=(frame.t.dt.month + 5) % 12 + 1)
+    with pytest.raises(InputError, match="is a fiscal year, which makes no date"):
+        case(frame, time=["fiscal_year", "month"])
+    assert case(frame, time=["fiscal_year", "fiscal_month"]).forecast_times()[0] == "FY2024-P01"
+    halves = parts_of(pd.date_range("2010", periods=28, freq="6MS")).assign(half=lambda rows: rows.month // 6 + 1)
+    assert case(halves, time=["year", "half"]).forecast_times() == ["2024-P01", "2024-P02", "2025-P01", "2025-P02"]
+
+
+def test_a_fixed_hour_of_utc_is_not_taken_for_some_far_zones_midnight(case):
+    for hour in (12, 18):
+        assert not case(series_at(pd.date_range(f"2024-01-01 {hour}:00", periods=40, tz="UTC"))).report.warnings
+    with pytest.raises(InputError, match=r"data\.time_zone=UTC"):
+        case(series_at(pd.date_range("2024-03-01 06:00", periods=40, tz="UTC").tz_convert("America/New_York")))

@@ -13,6 +13,7 @@ from raypipe import InputError
 from raypipe.job.data import DataSettings
 from raypipe.job.opening_times import format_opening_times, parse_opening_times
 from raypipe.timeline.choice import find_grid
+from raypipe.timeline.fiscal import LabelForm
 from raypipe.timeline.snapping import snap_to_steps
 from raypipe.timeline.stored import StoredGrid
 from raypipe.timeline.summary import TimeSummary
@@ -114,7 +115,9 @@ def grid_for(times, **data):
     values = as_integers(times)
     halves = [TimeSummary.of(part, np.ones(len(part), bool), zone) for part in (values[1::2], values[::2])]
     data = DataSettings(path="x", time="t", target="y", **data)
-    grid = find_grid(halves[0] | halves[1], data, isinstance(times, np.ndarray), zone, data.time_format == "fiscal")
+    grid = find_grid(
+        halves[0] | halves[1], data, isinstance(times, np.ndarray), zone, LabelForm() if data.time_format else None
+    )
     stored = TypeAdapter(StoredGrid)
     assert stored.validate_json(stored.dump_json(grid)) == grid
     return grid

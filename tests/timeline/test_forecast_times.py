@@ -179,3 +179,49 @@ def test_wrong_keys_are_explained(data, message):
 
 def test_older_reading_versions_keep_their_even_steps(case):
     assert case(series_at(THIRTEEN_PERIODS), reading_version=2).forecast_times() == [202414, 202415, 202416, 202417]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "years", "periods", "expected"),
+    [
+        ("FY{short}-W{period:02d}", 1, 13, "FY21-W14"),
+        ("FY{year}-H{period}", 9, 2, "FY2030-H1"),
+        ("P{period:02d} FY{short}", 2, 13, "P01 FY23"),
+        ("Q{period} FY{short}", 5, 4, "Q1 FY26"),
+        ("FY{year}/{next} P{period}", 2, 12, "FY2023/24 P1"),
+    ],
+)
+def test_labels_come_back_as_they_are_spelled(case, spelling, years, periods, expected):
+    labels = [
+        spelling.format(year=year, short=year % 100, next=year % 100 + 1, period=period)
+        for year in range(2021, 2021 + years)
+        for period in range(1, periods + 1)
+    ]
+    assert case(series_at(labels), horizon=2).forecast_times()[0] == expected
+
+
+def test_what_labels_leave_open_is_asked_or_named(case):
+    with pytest.raises(InputError, match=r"how many periods a year has\. Set data\.frequency"):
+        case(series_at(THIRTEEN_PERIODS[:12]), horizon=2, time_format="fiscal")
+    with pytest.raises(InputError, match=r"has '2021\.01'"):
+        case(series_at(np.array(THIRTEEN_PERIODS) / 100), time_format="fiscal")
+    prepared = case(series_at(RETAIL_WEEKS[:104]), time_format="fiscal")
+    (warning,) = prepared.forecast()[1].warnings
+    assert "take 202352 for the last week" in warning
+    frame = series_at(RETAIL_WEEKS[:105])
+    assert prepared.forecast_times(frame.assign(y=frame.y.mask(frame.t == 202353)))[:2] == [202353, 202401]
+
+
+def test_six_hours_stay_local_where_the_winter_is_utc(case):
+    times = pd.date_range("2024-03-01", "2024-03-30 18:00", freq="6h", tz="Europe/London")
+    assert [time.hour for time in case(series_at(times)).forecast_times()] == [0, 6, 12, 18]
+
+
+def test_thirds_of_months_are_not_moved_onto_steps_of_ten_days(case):
+    days = pd.date_range("2022", "2023-12-31")
+    frame = series_at(days[days.day.isin([1, 11, 21])])
+    with pytest.raises(InputError, match="mostly 10D apart") as error:
+        case(frame)
+    assert case(frame, advice_in(error.value)).forecast_times(origin="2023-11-21")[1:] == stamps(
+        "2023-12-01", "2023-12-11", "2023-12-21"
+    )

@@ -6,7 +6,8 @@ import numpy as np
 
 from raypipe.errors import InputError
 from raypipe.sources.source import Source
-from raypipe.timeline.advice import format_advice
+from raypipe.timeline.advice import DataAdvice, format_advice
+from raypipe.timeline.clock import DAY, WEEK
 from raypipe.timeline.frequency import parse_frequency
 from raypipe.timeline.grid import TimeGrid
 from raypipe.timeline.holes import find_holes
@@ -66,10 +67,18 @@ def usual_step(distances: Counter[int], grid: TimeGrid) -> str | None:
     return "M" if step in _ABOUT_A_MONTH and len(lengths) > 2 else step
 
 
-def snapping_for(step: str, grid: TimeGrid) -> str:
-    """Choose `data.snap_times`: a time stands for its day, week or month, but shorter steps come early or late."""
-    is_short = grid.has_integer_times or parse_frequency(step, integer_time=False).has_partial_days
-    return "nearest" if is_short else "down"
+def advice_for_step(step: str, grid: TimeGrid) -> DataAdvice:
+    """Say how to read times that are mostly `step` apart.
+
+    A time stands for its day, week or month, and shorter steps come early or late. Steps such as ten days have no
+    round times, so theirs are kept.
+    """
+    if grid.has_integer_times:
+        return {"frequency": step, "snap_times": "nearest"}
+    parsed = parse_frequency(step, integer_time=False)
+    if parsed.unit == "microsecond" and parsed.size > DAY and parsed.size % WEEK and not parsed.has_partial_days:
+        return {"frequency": "observed"}
+    return {"frequency": step, "snap_times": "nearest" if parsed.has_partial_days else "down"}
 
 
 def require_plausible_frequency(distances: Counter[int], grid: TimeGrid, column: str) -> None:
@@ -79,9 +88,9 @@ def require_plausible_frequency(distances: Counter[int], grid: TimeGrid, column:
     """
     step = usual_step(distances, grid)
     if step:
-        snap = format_advice({"frequency": step, "snap_times": snapping_for(step, grid)})
+        advice = format_advice(advice_for_step(step, grid))
         raise InputError(
             f"In the column {column!r}, a series' times are mostly {step} apart, but some lie between those steps, "
             f"which makes the frequency {grid.frequency}. If the rest are gaps, set data.frequency to "
-            f"{grid.frequency}. Otherwise move the times onto steps with {snap}"
+            f"{grid.frequency}. Otherwise make each of them a step with {advice}"
         )

@@ -16,8 +16,9 @@ from raypipe.dataset.panel_layout import PanelLayout
 from raypipe.dataset.series import AFTER_ALL, BEFORE_ALL, Labels
 from raypipe.hashing import hash_keys, hash_range
 from raypipe.job.data import DataSettings
+from raypipe.job.inputs import Inputs
 from raypipe.sources.source import JoinedSource
-from raypipe.timeline.clock import DAY, to_wall_times
+from raypipe.timeline.clock import DAY, HOUR, to_instants, to_wall_times
 from raypipe.timeline.frequency import parse_frequency
 from raypipe.timeline.grid import TimeGrid
 from raypipe.timeline.snapping import snap_to_steps
@@ -41,7 +42,25 @@ class JoinedTable:
     data: DataSettings  # of the data that it is joined to
 
     def look_up(self, keys: pa.Table, layout: PanelLayout, grid: TimeGrid) -> JoinedValues:
-        """Find the table's values for the series with these keys, at each position of their layout."""
+        """Find the table's values for the series with these keys, at each position of their layout.
+
+        A day's row may sum up all its hours. So steps within a day get their unknown inputs from the day before.
+        """
+        unknown = set(Inputs.of(self.data).unknown).intersection(self.source.columns)
+        if not unknown or not self.spreads_over_days(grid):
+            return self._look_up(keys, layout, grid, days_later=0)
+        own_day, day_before = (self._look_up(keys, layout, grid, days_later) for days_later in (0, 1))
+        return JoinedValues(
+            own_day.is_matched,
+            {name: (day_before if name in unknown else own_day).reals[name] for name in own_day.reals},
+            {name: (day_before if name in unknown else own_day).labels[name] for name in own_day.labels},
+        )
+
+    def spreads_over_days(self, grid: TimeGrid) -> bool:
+        """Tell whether each of the table's rows is for several steps of one day."""
+        return self._matches_by_day(grid) and grid.usual_length < DAY - HOUR
+
+    def _look_up(self, keys: pa.Table, layout: PanelLayout, grid: TimeGrid, days_later: int) -> JoinedValues:
         ids = [keys[f"label:{name}"].combine_chunks() for name in self.source.ids]
         hashes, key_of_series = np.unique(hash_keys(ids, len(keys)), return_inverse=True)
         cells = _lay_out_keys(layout, key_of_series, len(hashes))
@@ -49,7 +68,10 @@ class JoinedTable:
         is_by_day = self._matches_by_day(grid)
         carries_forward = is_by_day or self.source.settings.match == "as_of"
         for rows, key_of_row in self._read_rows(hashes[cells.lengths > 0], hashes):
-            steps, ranks = self._place(rows["time"].to_numpy(), cells, grid, carries_forward)
+            times = rows["time"].to_numpy()
+            if days_later:
+                times = to_instants(to_wall_times(times, grid.zone) + days_later * DAY, grid.zone)
+            steps, ranks = self._place(times, cells, grid, carries_forward)
             steps_in_key = steps - cells.start[key_of_row]
             if carries_forward:
                 steps_in_key = np.maximum(steps_in_key, 0)
@@ -65,6 +87,13 @@ class JoinedTable:
             row_times = np.where(is_matched, best.ranks[cell_of_position], 0)
             is_matched &= _local_days(row_times, grid.zone) == _days_of_steps(layout.steps, grid)
         return best.values_at(cell_of_position, is_matched, self.source.settings.fill_value)
+
+    def is_for_a_step(self, times: np.ndarray, grid: TimeGrid) -> np.ndarray:
+        """Mark the times of the table that match a step exactly."""
+        step_times = grid.times(grid.steps_from(times))
+        if self._matches_by_day(grid):
+            return np.asarray(_local_days(step_times, grid.zone) == _local_days(times, grid.zone))
+        return np.asarray(step_times == times)
 
     def reaches(self, step: int, grid: TimeGrid) -> bool:
         """Tell whether the table has a row for this step or a later one."""
@@ -95,7 +124,10 @@ class JoinedTable:
     def _place(
         self, times: np.ndarray, cells: PanelLayout, grid: TimeGrid, carries_forward: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the step that each row is for, and its rank. Of the rows for one step, the highest rank counts."""
+        """Return the step that each row is for, and its rank. Of the rows for one step, the highest rank counts.
+
+        A row's rank is its time, except that a row at the step itself beats those that are snapped to it.
+        """
         encoded = pa.array(times).dictionary_encode()
         distinct, indices = encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
         has_cells = cells.lengths > 0
@@ -107,7 +139,7 @@ class JoinedTable:
             moved = snap_to_steps(moved, self.data, grid.has_integer_times, grid.zone)
         steps = grid.steps_from(moved)
         steps = np.where(grid.times(steps) == moved, steps, BEFORE_ALL)
-        ranks = np.where(moved == distinct, AFTER_ALL, distinct)  # a row at the step itself beats those snapped to it
+        ranks = np.where(moved == distinct, AFTER_ALL, distinct)
         return steps[indices], ranks[indices]
 
 

@@ -31,6 +31,7 @@ from raypipe.sources.times import fiscal_labels
 from raypipe.sources.times.date_order import depends_on_order
 from raypipe.sources.times.periods import period_starts, start_of_period
 from raypipe.timeline.clock import DAY, to_instants, to_wall_times
+from raypipe.timeline.fiscal import LabelForm
 
 TimeSample = tuple[str, pa.Array]  # where some stored times come from, for messages, and those times
 
@@ -67,6 +68,11 @@ class TimeParser:
     def has_labels(self) -> bool:
         """Tell whether the times are fiscal labels, which become integers."""
         return self.time_format == "fiscal"
+
+    @property
+    def labels(self) -> LabelForm | None:
+        """Describe the fiscal labels, if the times are such."""
+        return LabelForm(fiscal_labels.count_periods(self.label_template)) if self.has_labels else None
 
     @property
     def packing(self) -> str | None:

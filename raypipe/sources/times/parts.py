@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 
 from raypipe.errors import InputError
 from raypipe.sources.text import clean_text, decode_dictionary, matches_fully
+from raypipe.timeline.clock import DAY, to_wall_times
 
 _WORDS_BY_UNIT = {
     "date": ("date", "datum", "fecha"),
     "year": ("year", "yr", "fy", "jahr"),
-    "quarter": ("quarter", "qtr", "quartal"),
+    "quarter": ("quarter", "qtr", "q", "quartal", "trimestre"),
     "period": ("period", "periode"),
-    "month": ("month", "mo", "mon", "monat"),
-    "week": ("week", "wk", "woche", "kw"),
+    "month": ("month", "mo", "mon", "mm", "m", "monat", "mois", "mes", "mese", "maand"),
+    "week": ("week", "wk", "woche", "kw", "semaine", "semana"),
     "day": ("day", "tag"),
     "hour": ("hour", "hr", "time", "stunde", "uhrzeit"),
     "minute": ("minute", "min"),
@@ -47,9 +48,9 @@ def is_whole_time(units: Sequence[str | None]) -> bool:
     return len(units) > 1 and any(len(whole) == len(units) and set(whole) == set(units) for whole in wholes)
 
 
-def join_time_parts(columns: Mapping[str, pa.Array], origin: str) -> pa.DictionaryArray:
-    """Join each row's parts to one text, which is null if any part is."""
-    texts = {name: _as_text(column) for name, column in columns.items()}
+def join_time_parts(columns: Mapping[str, pa.Array], origin: str, zone: str | None) -> pa.DictionaryArray:
+    """Join each row's parts to one text, which is null if any part is. `zone` is `data.time_zone`."""
+    texts = {name: _as_text(column, f"{name!r} in {origin}", zone) for name, column in columns.items()}
     combinations = np.zeros(len(next(iter(texts.values()))), np.int64)  # [row]
     for text in texts.values():
         combinations = combinations * (len(text.dictionary) + 1) + text.indices.fill_null(-1).to_numpy() + 1
@@ -57,17 +58,49 @@ def join_time_parts(columns: Mapping[str, pa.Array], origin: str) -> pa.Dictiona
     example_rows = np.zeros(combinations.max(initial=-1) + 1, np.int64)  # [combination]
     example_rows[combinations] = np.arange(len(combinations))
     distinct = {name: text.take(example_rows).dictionary_decode() for name, text in texts.items()}
-    joined = _join(dict(zip(_choose_units(distinct, origin), distinct.values(), strict=True)))
+    units = _choose_units(distinct, origin)
+    parts = dict(zip(units, distinct.values(), strict=True))
+    names = dict(zip(units, distinct, strict=True))
+    joined = _join_fiscal(parts, names, origin) if _is_fiscal(names.get("year", "")) else _join(parts)
     return pa.DictionaryArray.from_arrays(combinations, joined)
 
 
-def _as_text(column: pa.Array) -> pa.DictionaryArray:
+def _as_text(column: pa.Array, where: str, zone: str | None) -> pa.DictionaryArray:
     encoded = decode_dictionary(column).dictionary_encode()
     values = encoded.dictionary
     if pa.types.is_timestamp(values.type):
-        values = values.cast(pa.date32())
+        values = _as_dates(values, where, zone)
     text = pc.replace_substring_regex(clean_text(values.cast(pa.string())), r"^(\d+)\.0+$", r"\1")
     return pa.DictionaryArray.from_arrays(encoded.indices, text)
+
+
+def _as_dates(timestamps: pa.Array, where: str, zone: str | None) -> pa.Array:
+    """Take the dates of midnights, which may be those of the job's zone that are stored in UTC."""
+    instants = timestamps.cast(pa.timestamp("us", timestamps.type.tz), safe=False).cast(pa.int64()).to_numpy()
+    for wall_times in (to_wall_times(instants, timestamps.type.tz), to_wall_times(instants, zone)):
+        if not (wall_times % DAY).any():
+            return pa.array(wall_times.astype("M8[us]").astype("M8[D]"))
+    raise InputError(
+        f"The column {where} has times of day, such as {timestamps[int(np.argmax(wall_times % DAY))]}, where data.time "
+        "needs a date. If they are local midnights in UTC, set data.time_zone. Otherwise name that column alone."
+    )
+
+
+def _is_fiscal(name: str) -> bool:
+    return bool(re.search(r"fiscal|(?<![a-z])fy", name, re.IGNORECASE))
+
+
+def _join_fiscal(parts: dict[str, pa.Array], names: dict[str, str], origin: str) -> pa.Array:
+    """Make labels such as FY2024-P03. A fiscal year does not begin in January, so it makes no dates."""
+    year = pc.replace_substring_regex(parts["year"], r"^(?i:FY)?\s*", "FY", max_replacements=1)
+    if "month" not in parts:
+        return _join(parts | {"year": year})
+    if len(parts) == 2 and _is_fiscal(names["month"]):
+        return _join({"year": year, "period": parts["month"]})
+    raise InputError(
+        f"In {origin}, {names['year']!r} is a fiscal year, which makes no date with the months in {names['month']!r}. "
+        "List in data.time the calendar year, or the number of the fiscal period in place of the month."
+    )
 
 
 def _choose_units(texts: Mapping[str, pa.Array], origin: str) -> Sequence[str]:
@@ -79,6 +112,9 @@ def _choose_units(texts: Mapping[str, pa.Array], origin: str) -> Sequence[str]:
     by_order = (_UNITS_FROM_YEAR if starts_with_year else _UNITS_FROM_DATE)[: len(texts)]
     if starts_with_year and len(texts) == 2 and named[1] in _LETTER_BY_UNIT:
         return ["year", named[1]]
+    has_numbers = pc.all(matches_fully(list(texts.values())[1], r"\pL?\d+")).as_py()
+    if starts_with_year and len(texts) == 2 and named[1] is None and has_numbers:  # they need not be months
+        return ["year", "period"]
     if len(by_order) < len(texts) or any(
         unit not in (None, expected) for unit, expected in zip(named[1:], by_order[1:], strict=True)
     ):
