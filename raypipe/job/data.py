@@ -70,8 +70,10 @@ class ValueRange(Section):
 class DataSettings(Section):
     """Says where the data is, how to read it, and what each column is for."""
 
-    path: Annotated[PathText | Annotated[list[PathText], Field(min_length=1)], Affects.NOTHING]
-    """Where the data is: a file, a folder, a glob or a URI, or a list of them."""
+    path: Annotated[PathText | Annotated[list[PathText], Field(min_length=1)] | None, Affects.NOTHING] = None
+    """Where the data is: a file, a folder, a glob or a URI, or a list of them. It is required, unless you pass
+    [a data frame](frames.md).
+    """
     layout: Layout = "long"
     """How the rows and columns of the files are arranged.
 
@@ -370,7 +372,7 @@ class DataSettings(Section):
     @property
     def paths(self) -> list[str]:
         """Return `path` as a list, whether one path was given or several."""
-        return [self.path] if isinstance(self.path, str) else self.path
+        return list(as_list(self.path))
 
     @property
     def targets(self) -> list[str]:
@@ -433,7 +435,7 @@ class DataSettings(Section):
     def converted_paths(self, convert: Callable[[str], str]) -> dict[str, Any]:
         """Return the settings that hold paths, with `convert` applied to each path."""
         return {
-            "path": convert(self.path) if isinstance(self.path, str) else list(map(convert, self.path)),
+            "path": convert(self.path) if isinstance(self.path, str) else list(map(convert, self.paths)) or None,
             "static_path": list(map(convert, self.static_path)),
             "join": [table.model_dump() | {"path": convert(table.path)} for table in self.join],
             "calendar_path": self.calendar_path and convert(self.calendar_path),

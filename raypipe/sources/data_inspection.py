@@ -73,18 +73,22 @@ def inspect_files(
     trained: LearnedFormats | None = None,
     optional_columns: Collection[str] = (),
     others: OtherTables | None = None,
+    listing: Listing | None = None,
 ) -> Source:
     """Find the files of `data.path`, check them against the job, and plan how to read the selected rows.
 
     `trained` holds the formats of a model's training files, which decide where these files could be read in two ways.
-    Any other column of the job than the `optional_columns` must be in some file.
+    Any other column of the job than the `optional_columns` must be in some file. A `listing` takes the place of
+    `data.path`.
     """
     trained = trained or LearnedFormats()
     others = others or OtherTables()
     findings = Findings() + others.findings
 
     # List the files, and survey each by itself.
-    listings = open_listings(data.paths, others.files, ignored, findings)
+    if listing is None and not data.paths:
+        raise InputError("The job has no data.path. Add it, or in Python pass a data frame as data=.")
+    listings = [listing] if listing else open_listings(data.paths, others.files, ignored, findings)
     files = listings[0].files
     locations = [file.location for file in files]
     partitions = find_partitions(locations, stored_roles(data), numeric_partition_columns(data))

@@ -18,7 +18,7 @@ from raypipe.sources.filters import Selection
 from raypipe.sources.findings import Findings
 from raypipe.sources.format_reconciliation import LearnedFormats
 from raypipe.sources.formats import CsvHints
-from raypipe.sources.listing import DataFile
+from raypipe.sources.listing import DataFile, Listing
 from raypipe.sources.partitions import partition_names
 from raypipe.sources.side_tables import SideTable, find_side_table
 from raypipe.sources.source import JoinedSource, Source
@@ -43,6 +43,7 @@ def inspect_source(
     ignored: Sequence[Location] = (),
     trained: LearnedFormats | None = None,
     optional_columns: Collection[str] = (),
+    listing: Listing | None = None,
 ) -> Source:
     """Find the job's files and its other tables, and check them against the job. See `inspect_files`."""
     findings = Findings()
@@ -57,7 +58,7 @@ def inspect_source(
     tables = [table for table in tables if table.time is not None]
 
     others = OtherTables(static, [name for table in tables for name in table.inputs], files, findings)
-    source = inspect_files(data, selection, ignored, trained, optional_columns, others)
+    source = inspect_files(data, selection, ignored, trained, optional_columns, others, listing)
     trained_formats = trained.joined if trained and len(trained.joined) == len(tables) else [None] * len(tables)
     joins = [_inspect_joined(table, source, formats) for table, formats in zip(tables, trained_formats, strict=True)]
     source.formats.joined = [join.source.formats for join in joins]

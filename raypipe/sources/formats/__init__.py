@@ -16,7 +16,7 @@ from raypipe.sources.formats.file_types import ARROW, EXCEL, PARQUET, FileType, 
 from raypipe.storage.location import Location
 from raypipe.storage.outages import is_outage
 
-FormatName = Literal["parquet", "csv", "zarr", "arrow", "excel"]
+FormatName = Literal["parquet", "csv", "zarr", "arrow", "excel", "memory"]
 
 TEXT_FORMATS: frozenset[FormatName] = frozenset({"csv", "excel"})  # their readers give every cell as text
 TYPE_OF_FORMAT: dict[FormatName, FileType] = {"parquet": PARQUET, "arrow": ARROW, "excel": EXCEL}
