@@ -1,5 +1,7 @@
 """Formats scores as text, in the same way for series and for tables, and for the terminal and the report."""
 
+from raypipe.console import escape_controls
+
 _SMALL_GAIN = 0.05  # as a share of the baseline's error
 _COLUMN_WIDTH = 11
 
@@ -24,4 +26,15 @@ def align_columns(rows: list[list[str]]) -> list[str]:
     lines = []
     for label, *cells in rows:
         lines.append(label.ljust(label_width) + "".join(cell.rjust(_COLUMN_WIDTH) for cell in cells))
+    return lines
+
+
+def fit_columns(rows: list[list[str]]) -> list[str]:
+    """Lay out a table like `align_columns`, but with each column as wide as its text, which may be the user's."""
+    rows = [[escape_controls(cell).replace("\n", " ") for cell in row] for row in rows]
+    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = []
+    for label, *cells in rows:
+        aligned = [cell.rjust(width) for cell, width in zip(cells, widths, strict=True)]
+        lines.append("  ".join([label.ljust(label_width), *aligned]).rstrip())
     return lines

@@ -9,7 +9,7 @@ from raypipe.forecast.windows import Origin
 from raypipe.job import Job
 from raypipe.models.saved import SavedModel
 
-_MAX_DEFAULT_FOLDS = 10  # `--folds` may ask for more
+MAX_DEFAULT_FOLDS = 10  # `--folds` may ask for more
 _MAX_CALIBRATION_ORIGINS = 30
 
 
@@ -71,7 +71,7 @@ class Periods:
         if not count:
             folds_after_training = (last_observed - self.last_trained) // self._horizon
             fitting = self.count_unseen_folds(last_observed) or max(folds_after_training, 1)
-            count = min(fitting, _MAX_DEFAULT_FOLDS)
+            count = min(fitting, MAX_DEFAULT_FOLDS)
         distances = [horizons * self._horizon for horizons in range(count, 0, -1)]
         if self.is_by_series and not self.shares_origins:
             return [Origin(steps_back=distance) for distance in distances]

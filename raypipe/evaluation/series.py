@@ -139,7 +139,7 @@ def _build_evaluation(tally: Tally, plan: _BacktestPlan, saved: SavedModel) -> E
     folds = []
     for number, origin in enumerate(plan.origins):
         counts = {name: tally.series_counts[number, name] for name in _SERIES_COUNT_FIELDS}
-        folds.append(Fold(origin=_describe_origin(origin, request), scores=scores_by_fold.get(number), **counts))
+        folds.append(Fold(origin=describe_origin(origin, request), scores=scores_by_fold.get(number), **counts))
     return Evaluation(
         model=saved.identity,
         season=plan.season,
@@ -161,7 +161,8 @@ def _build_evaluation(tally: Tally, plan: _BacktestPlan, saved: SavedModel) -> E
     )
 
 
-def _describe_origin(origin: Origin, request: ForecastRequest) -> str:
+def describe_origin(origin: Origin, request: ForecastRequest) -> str:
+    """Write an origin for the user: its time, or how far it lies before the end of each series."""
     if origin.step is None:
         return f"{origin.steps_back:,} steps before each series' end"
     return request.grid.show(origin.step)

@@ -26,10 +26,10 @@ from raypipe.sources.file_parts import Part
 from raypipe.sources.findings import Findings
 
 # In the sums, a period is its position in this tuple. A lower number is a fairer test.
-_ROW_PERIODS: tuple[RowPeriod, ...] = get_args(RowPeriod)
-_UNSEEN = _ROW_PERIODS.index("unseen")
-_VALIDATION = _ROW_PERIODS.index("validation")
-_TRAINING = _ROW_PERIODS.index("training")
+ROW_PERIODS: tuple[RowPeriod, ...] = get_args(RowPeriod)
+_UNSEEN = ROW_PERIODS.index("unseen")
+_VALIDATION = ROW_PERIODS.index("validation")
+_TRAINING = ROW_PERIODS.index("training")
 
 _MIN_RELATIVE_VARIATION = 1e-12  # below this, the outcomes are constant but for rounding, and have no R²
 
@@ -54,16 +54,16 @@ def evaluate_table(
     scores_by_value = {}
     if by:
         for value, value_sums in period_sums.to_dict("index").items():
-            scores = _score_targets(value_sums, targets)
+            scores = score_targets(value_sums, targets)
             if scores:
                 scores_by_value[value] = scores
     return TableEvaluation(
         model=saved.identity,
-        period=_ROW_PERIODS[period],
+        period=ROW_PERIODS[period],
         rows=int(period_sums["rows", 0].sum()),
         chose_the_weights=periods.validation_chose_weights,
         may_overlap=are_other_files and not saved.job.data.time,
-        targets=_score_targets(period_sums.sum().to_dict(), targets),
+        targets=score_targets(period_sums.sum().to_dict(), targets),
         by=by,
         by_value=scores_by_value,
     )
@@ -92,14 +92,14 @@ def _sum_share(
             if not np.isfinite(predictions).all():
                 raise not_finite_error(f"for a row of {converter.origin}")
             points = np.column_stack([output.point(predictions, target) for target in range(len(output.targets))])
-            terms = _error_terms(rows, points, training_means)
-            groups = [_period_of_rows(rows, periods, are_other_files), rows["value"].to_numpy()]
+            terms = error_terms(rows, points, training_means)
+            groups = [period_of_rows(rows, periods, are_other_files), rows["value"].to_numpy()]
             yield terms.groupby(groups).sum().rename_axis(["period", "value"])
 
     return _add_sums(sums_by_batch())
 
 
-def _period_of_rows(rows: pa.Table, periods: Periods, are_other_files: bool) -> np.ndarray:
+def period_of_rows(rows: pa.Table, periods: Periods, are_other_files: bool) -> np.ndarray:
     """Tell for each row whether the model was trained on it, was validated on it, or has not seen it."""
     job = periods.job
     if job.data.time:
@@ -112,7 +112,7 @@ def _period_of_rows(rows: pa.Table, periods: Periods, are_other_files: bool) -> 
     return np.where(is_held_out, _VALIDATION, _TRAINING)
 
 
-def _error_terms(rows: pa.Table, point_forecasts: np.ndarray, training_means: np.ndarray) -> pd.DataFrame:
+def error_terms(rows: pa.Table, point_forecasts: np.ndarray, training_means: np.ndarray) -> pd.DataFrame:
     """Compute each row's terms of the sums, from `point_forecasts` [row, target] and `training_means` [target].
 
     Outcomes are measured from the training mean, so that their variance is not lost to rounding when it is computed
@@ -148,7 +148,7 @@ def _fairest_period(sums: pd.DataFrame) -> int | None:
     return min(sums.index.get_level_values("period")[has_weight], default=None)
 
 
-def _score_targets(sums: dict[tuple[str, int], float], targets: list[str]) -> dict[str, TargetScores]:
+def score_targets(sums: dict[tuple[str, int], float], targets: list[str]) -> dict[str, TargetScores]:
     """Compute the scores of each target that has an outcome with a weight above 0."""
     scores = {}
     for number, target in enumerate(targets):

@@ -1,0 +1,1 @@
+"""Scores several runs on the same points, and says how sure their differences are."""

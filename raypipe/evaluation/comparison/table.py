@@ -1,0 +1,167 @@
+"""`compare` for tables. The rows are read once, with the columns of all runs, and each task runs every model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from raypipe.errors import InputError
+from raypipe.evaluation.backtest import not_finite_error
+from raypipe.evaluation.comparison.folds import different_task_error
+from raypipe.evaluation.comparison.paired import PairedSums
+from raypipe.evaluation.comparison.scored import FAIR_TEST_ADVICE, ScoredRuns, TargetResult
+from raypipe.evaluation.periods import Periods
+from raypipe.evaluation.table import ROW_PERIODS, error_terms, period_of_rows, score_targets
+from raypipe.executor import Executor
+from raypipe.forecast.request import ForecastRequest, load_usable_model, open_source, reading_settings
+from raypipe.forecast.table import load_row_predictor, table_batch_size, table_shares
+from raypipe.job.data import DataSettings
+from raypipe.models.saved import SavedModel
+from raypipe.sources.canonical_rows import canonical_rows, lists_to_matrix
+from raypipe.sources.file_parts import Part
+from raypipe.sources.filters import Selection
+from raypipe.sources.findings import Findings
+from raypipe.storage.run_folder import RunFolder
+from raypipe.units import format_count
+
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Holds the sums over some rows."""
+
+    terms: pd.DataFrame  # a row for each run, with the columns of `error_terms`
+    paired: list[PairedSums]  # for each target
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(self.terms + other.terms, [a + b for a, b in zip(self.paired, other.paired, strict=True)])
+
+
+def request_shared_rows(
+    runs: dict[str, RunFolder], paths: list[str] | None, overrides: Sequence[str]
+) -> dict[str, ForecastRequest]:
+    """Check the rows on which the runs are scored: the first run's, with its filters and weights, or those given."""
+    models = {name: load_usable_model(run.model) for name, run in runs.items()}
+    (first_name, first), *others = models.items()
+    for name, other in others:
+        facts: dict[str, list[object]] = {
+            "data.target": [sorted(each.job.data.targets) for each in (first, other)],
+            "data.time": [each.job.data.time for each in (first, other)],
+        }
+        for what, (value, other_value) in facts.items():
+            if value != other_value:
+                raise different_task_error(what, {first_name: value, name: other_value})
+
+    folder, weight = runs[first_name], first.job.data.weight
+    numbers = [column for saved in models.values() for column in saved.features]
+    numbers += [saved.job.data.weight for saved in models.values() if saved.job.data.weight not in (None, weight)]
+    ids = [column for saved in models.values() for column in saved.job.data.group_ids]
+    columns = {"features": list(dict.fromkeys(numbers)), "group_ids": list(dict.fromkeys(ids)), "weight": weight}
+    data = reading_settings(first, folder.model, paths, overrides).model_copy(update=columns)
+    source = open_source(first, data, Selection.for_training(data.model_copy(update={"end": None})), folder.root, {})
+    return {
+        name: ForecastRequest(runs[name].model, saved.job, saved.card.grid, source, None, folder.root, saved.domain)
+        for name, saved in models.items()
+    }
+
+
+def compare_tables(requests: dict[str, ForecastRequest], are_other_files: bool, executor: Executor) -> ScoredRuns:
+    """Score the runs, by name, on the rows of the fairest period. A row is in the least fair that any run puts it in."""
+    first = next(iter(requests.values()))
+    work = partial(_sum_share, requests=list(requests.values()), are_other_files=are_other_files)
+    by_period: dict[int, _Sums] = {}
+    for share_sums in executor.map("score", work, table_shares(first.source)):
+        for period, sums in share_sums.items():
+            _add_to(by_period, period, sums)
+    with_weight = [period for period, sums in by_period.items() if sums.terms["weight"].to_numpy().any()]
+    if not with_weight:
+        raise InputError("No row has a target and a weight above 0. Give rows that do with --data.")
+    period = min(with_weight)
+    rows = {number: int(sums.terms["rows", 0].iloc[0]) for number, sums in by_period.items()}
+
+    names = first.data.targets
+    by_run = [score_targets(row, names) for row in by_period[period].terms.to_dict("records")]
+    targets = {}
+    for name, paired in zip(names, by_period[period].paired, strict=True):
+        if name in by_run[0]:
+            errors = [*(run[name].model for run in by_run), by_run[0][name].training_mean]
+            targets[name] = TargetResult([each.model_dump() for each in errors], paired)
+    left_out = sum(rows.values()) - rows[period]
+    extent = f"{format_count(rows[period], 'row')}."
+    if left_out:
+        extent += f" Left out {left_out:,} more, which at least one run has seen."
+    scored = ScoredRuns(targets, ["training_mean"], ["rmse", "mae"], ("times", "rows"), rows[period], left_out, extent)
+    return replace(scored, warnings=_warnings(requests, ROW_PERIODS[period], are_other_files))
+
+
+def _add_to(by_period: dict[int, _Sums], period: int, sums: _Sums) -> None:
+    by_period[period] = by_period[period] + sums if period in by_period else sums
+
+
+def _own_settings(request: ForecastRequest, saved: SavedModel) -> DataSettings:
+    """The run's own columns, by whose hash it chose its held-out rows."""
+    own = {key: getattr(saved.job.data, key) for key in ("group_ids", "target", "weight")}
+    return request.data.model_copy(update=own | {"features": saved.features})
+
+
+def _sum_share(share: list[Part], requests: list[ForecastRequest], are_other_files: bool) -> dict[int, _Sums]:
+    """Predict the rows of one share with each model, and sum the errors by period."""
+    source, targets = requests[0].source, requests[0].data.targets
+    models = [SavedModel.load(request.model) for request in requests]
+    runs = [
+        (request.output, _own_settings(request, saved), Periods.of(saved), load_row_predictor(saved, request.device))
+        for request, saved in zip(requests, models, strict=True)
+    ]
+    training_means = np.array([models[0].encoders.scalers[target][0] for target in targets])
+    by_period: dict[int, _Sums] = {}
+    for _, converter in source.reader.batches(share, table_batch_size(source), Findings()):
+        rows = canonical_rows(converter, source.data)
+        has_target = ~np.isnan(rows["target"].to_numpy())
+        if not has_target.any():
+            continue
+        rows = rows.filter(has_target)
+        periods, forecasts = np.zeros(len(rows), int), []
+        for output, settings, run_periods, predict_rows in runs:
+            own_rows = canonical_rows(converter, settings).filter(has_target)
+            periods = np.maximum(periods, period_of_rows(own_rows, run_periods, are_other_files))
+            predictions = predict_rows(lists_to_matrix(own_rows["features"]).copy(), own_rows["time"].to_numpy())
+            if not np.isfinite(predictions).all():
+                raise not_finite_error(f"for a row of {converter.origin}")
+            forecasts.append(np.column_stack([output.point(predictions, output.targets.index(t)) for t in targets]))
+        for period in np.unique(periods).tolist():
+            is_inside = periods == period
+            sums = _sum_rows(rows.filter(is_inside), [each[is_inside] for each in forecasts], training_means)
+            _add_to(by_period, period, sums)
+    return by_period
+
+
+def _sum_rows(rows: pa.Table, forecasts: list[np.ndarray], training_means: np.ndarray) -> _Sums:
+    """Sum the same terms as `evaluate`, for each run's forecasts [row, target]."""
+    terms = [error_terms(rows, each, training_means) for each in forecasts]
+    methods = [*((each, "model") for each in terms), (terms[0], "training_mean")]
+    paired = []
+    for target in range(len(training_means)):
+        losses = [each[[(f"{method}.absolute", target), (f"{method}.squared", target)]] for each, method in methods]
+        weights = terms[0]["weight", target].to_numpy()
+        paired.append(PairedSums.of(rows["time"].to_numpy(), rows["hash"].to_numpy(), weights, np.stack(losses, 1)))
+    return _Sums(pd.DataFrame([each.sum() for each in terms]), paired)
+
+
+def _warnings(requests: dict[str, ForecastRequest], period: str, are_other_files: bool) -> list[str]:
+    (first_name, first), *others = requests.items()
+    lines = []
+    for key in ("filters", "weight") if are_other_files else ("path", "filters", "weight"):
+        if any(getattr(other.job.data, key) != getattr(first.job.data, key) for _, other in others):
+            lines.append(f"The runs differ in data.{key}. All are scored with that of {first_name}.")
+    if are_other_files and not first.data.time:
+        lines.append("Without a time column, it is not known whether the runs were trained on these rows.")
+    elif period == "training":
+        lines.append(f"At least one run was trained on the period of each row. {FAIR_TEST_ADVICE}")
+    elif period == "validation":
+        chosen = [name for name, each in requests.items() if Periods.of(SavedModel.load(each.model)).validation_chose_weights]
+        if chosen:
+            lines.append(f"These are validation rows, and validation chose the weights of {', '.join(chosen)}. {FAIR_TEST_ADVICE}")
+    return lines
