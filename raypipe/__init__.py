@@ -29,6 +29,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Loaded on first use, so that `raypipe --help` and Ray's workers import only what they need."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("raypipe")
     if name in __all__:
         return getattr(import_module("raypipe.api"), name)
     raise AttributeError(f"module 'raypipe' has no attribute {name!r}")

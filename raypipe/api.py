@@ -3,7 +3,7 @@
 They raise `InputError` if the job or the data is wrong, and report through the logger `raypipe`.
 """
 
-import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,13 @@ from raypipe.commands import prepare as prepare_command
 from raypipe.commands import train as train_command
 from raypipe.commands import tune as tune_command
 from raypipe.commands.demo import DEMO_FOLDER
+from raypipe.commands.frames import Data, PathLike, data_paths, job_on
 from raypipe.console import Console
 from raypipe.job import Job
-from raypipe.job.values import as_list
-from raypipe.run import Data, Forecasts, PathLike, Run
+from raypipe.job.file import parse_yaml
+from raypipe.run import Forecasts, Run
+from raypipe.storage.frames import is_frame
+from raypipe.storage.location import Location
 from raypipe.timeline.clock import TimeValue
 
 JobLike = Job | PathLike | dict[str, Any]
@@ -25,46 +28,54 @@ JobLike = Job | PathLike | dict[str, Any]
 def _as_job(job: JobLike) -> Job:
     if isinstance(job, Job):
         return job
+    if isinstance(job, str) and "\n" in job:  # as `init` returns it
+        job = parse_yaml(job, "The job")
     return Job(**job) if isinstance(job, dict) else Job.load(job)
 
 
-def init(path: PathLike | Sequence[PathLike], overrides: Sequence[str] = ()) -> str:
+def init(path: Data, overrides: Sequence[str] = ()) -> str:
     """Look at the data, and return the text of a job file for it. Comments in it mark each guess.
 
     The job is tried on the data. If `prepare` would refuse it, a warning and a comment at its top say why.
 
     Args:
-        path: A file, folder, glob or URI, or a list of them.
+        path: A file, folder, glob or URI, a list of them, or a data frame. The job for a frame has no `data.path`.
         overrides: Settings that are not to be guessed, such as `["data.target=sales"]`.
     """
     from raypipe.commands.init import init as init_command
 
-    return init_command([os.fspath(each) for each in as_list(path)], overrides, Console())
+    with tempfile.TemporaryDirectory() as folder, data_paths(path, Location.of(folder)) as paths:
+        return init_command(paths or [], overrides, Console(), writes_path=not is_frame(path))
 
 
-def prepare(job: JobLike, address: str | None = None, *, verbose: bool = True) -> dict[str, Any]:
+def prepare(job: JobLike, address: str | None = None, *, data: Data = None, verbose: bool = True) -> dict[str, Any]:
     """Read, check and cache the data, which `train` otherwise does. Returns the counts of rows, windows and repairs.
 
     Args:
         job: A `Job`, the path of a job file, or a dict with a job file's keys.
         address: The Ray cluster to use. Without one, small data is prepared in this process.
+        data: As for `train`.
         verbose: Whether to log progress and warnings.
     """
-    return prepare_command.prepare(_as_job(job), address, Console(verbose)).model_dump()
+    with job_on(_as_job(job), data) as job:
+        return prepare_command.prepare(job, address, Console(verbose)).model_dump()
 
 
-def train(job: JobLike, address: str | None = None, *, verbose: bool = True) -> Run:
+def train(job: JobLike, address: str | None = None, *, data: Data = None, verbose: bool = True) -> Run:
     """Train the job, or resume the run that has its name, and return that `Run`.
 
     Ctrl-C saves a checkpoint before it interrupts.
 
     Args:
-        job: A `Job`, the path of a job file, or a dict with a job file's keys.
+        job: A `Job`, the path or the text of a job file, or a dict with a job file's keys.
         address: The Ray cluster to use, such as `10.0.0.5:6379`. By default it is `RAY_ADDRESS`, or the Ray that this
             program has initialised, or else a private cluster that lasts for the call.
+        data: Takes the place of `data.path`. It may be a pandas or polars frame, an Arrow table or a
+            `ray.data.Dataset`, of which the run keeps a copy.
         verbose: Whether to log progress and warnings.
     """
-    return Run(train_command.train(_as_job(job), address, Console(verbose)).root.uri)
+    with job_on(_as_job(job), data) as job:
+        return Run(train_command.train(job, address, Console(verbose)).root.uri)
 
 
 def predict(
@@ -108,15 +119,17 @@ def report(run: PathLike, address: str | None = None, *, verbose: bool = True) -
     return Run(run).report(address, verbose=verbose)
 
 
-def tune(job: JobLike, address: str | None = None, *, verbose: bool = True) -> Job:
+def tune(job: JobLike, address: str | None = None, *, data: Data = None, verbose: bool = True) -> Job:
     """Search the job's `tune.space`, or resume the search that has its name. Returns the job of the best trial.
 
     Args:
         job: As for `train`.
         address: As for `train`.
+        data: As for `train`.
         verbose: Whether to log progress and warnings.
     """
-    return tune_command.tune(_as_job(job), address, Console(verbose))
+    with job_on(_as_job(job), data) as job:
+        return tune_command.tune(job, address, Console(verbose))
 
 
 def export(run: PathLike) -> str:

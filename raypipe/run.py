@@ -1,7 +1,7 @@
 """A run, and what can be done with its model."""
 
 import json
-import os
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,14 @@ import pyarrow as pa
 from raypipe.commands.evaluate import evaluate
 from raypipe.commands.export import export
 from raypipe.commands.family import EvaluationOptions
+from raypipe.commands.frames import Data, PathLike, data_paths
 from raypipe.commands.predict import predict
 from raypipe.commands.report import report
 from raypipe.console import Console
 from raypipe.errors import InputError
+from raypipe.forecast.calibration import Calibration
+from raypipe.forecast.frames import to_pandas, to_polars
+from raypipe.forecast.in_process import LoadedModel, load_calibration
 from raypipe.forecast.request import PredictOptions
 from raypipe.forecast.skipped import skipped_series_table
 from raypipe.forecast.totals.options import Totals
@@ -23,6 +27,7 @@ from raypipe.job.file import parse_yaml
 from raypipe.job.stored import job_from_stored
 from raypipe.job.values import as_list
 from raypipe.models.saved import SavedModel
+from raypipe.storage.frames import Frame, to_arrow
 from raypipe.storage.location import Location
 from raypipe.storage.parquet import read_parquet
 from raypipe.storage.run_folder import open_run
@@ -30,9 +35,7 @@ from raypipe.timeline.clock import TimeValue
 
 if TYPE_CHECKING:
     import pandas as pd
-
-PathLike = str | os.PathLike[str]
-Data = PathLike | Sequence[PathLike] | None
+    import polars as pl
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,18 @@ class Forecasts:
     series: int
     skipped: "pd.DataFrame"
 
-    def to_pandas(self) -> "pd.DataFrame":
-        """Read all the forecasts into one data frame, with a row for each series and step."""
+    def to_arrow(self) -> pa.Table:
+        """Read all the forecasts into one Arrow table, with a row for each series and step."""
         parts = [file for file in Location.of(self.path).children() if file.name.endswith(".parquet")]
-        return pa.concat_tables(map(read_parquet, parts)).to_pandas()
+        return pa.concat_tables(map(read_parquet, parts))
 
+    def to_pandas(self) -> "pd.DataFrame":
+        """Read all the forecasts into one pandas frame."""
+        return to_pandas(self.to_arrow())
 
-def _as_paths(data: Data) -> list[str] | None:
-    if isinstance(data, str | os.PathLike):
-        return [os.fspath(data)]
-    return [os.fspath(path) for path in data] if data else None
+    def to_polars(self) -> "pl.DataFrame":
+        """Read all the forecasts into one polars frame. A pandas period becomes the time at which it starts."""
+        return to_polars(self.to_arrow())
 
 
 class Run:
@@ -76,6 +81,12 @@ class Run:
     def __init__(self, path: PathLike) -> None:
         self._folder = open_run(path)
         self.path = self._folder.root.uri
+        self._loading = threading.Lock()
+        self._model: LoadedModel | None = None
+        self._calibration: Calibration | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Run, (self.path,)  # without the loaded model
 
     def __repr__(self) -> str:
         return f"Run({str(self._folder.root)!r})"
@@ -112,7 +123,8 @@ class Run:
 
         Args:
             out: The folder or URI to write to. By default it is `forecasts` in the run's folder.
-            data: The files to forecast from: a path, a glob, a URI or a list of them. By default, the training data.
+            data: What to forecast from: a path, a glob, a URI, a list of them, or a data frame. By default, the
+                training data.
             origin: The first time to forecast. By default, the step after each series' last target.
             address: The Ray cluster to use. Without one, small data is forecast in this process.
             overrides: Settings for files that are written differently from the training files, such as
@@ -126,9 +138,46 @@ class Run:
         """
         folder = None if out is None else Location.of(out)
         totals, changes = Totals.of(total_by, total, cumulative), tuple(as_list(what_if))
-        options = PredictOptions(folder, _as_paths(data), origin, tuple(overrides), calibrate, totals, changes)
-        written, summary = predict(self._folder, options, address, Console(verbose))
+        with data_paths(data, self._folder.root if folder is None else folder.parent) as paths:
+            options = PredictOptions(folder, paths, origin, tuple(overrides), calibrate, totals, changes)
+            written, summary = predict(self._folder, options, address, Console(verbose))
         return Forecasts(written.uri, summary.forecast, skipped_series_table(summary.skipped).to_pandas())
+
+    def forecast(
+        self,
+        frame: Frame,
+        origin: TimeValue | None = None,
+        *,
+        calibrate: bool = False,
+        what_if: str | Sequence[str] = (),
+        verbose: bool = True,
+    ) -> "pd.DataFrame":
+        """Forecast from a small frame in this process, and return what `predict` would write as a pandas frame.
+
+        It does not import Ray, and writes no file. The first call loads the model, which this `Run` then keeps, also
+        if the run is trained further. Several threads may call it at once.
+
+        Args:
+            frame: A pandas or polars frame or an Arrow table, in the layout of the training data.
+            origin: As for `predict`.
+            calibrate: Use the calibration that `predict` or `evaluate` has stored with the run.
+            what_if: As for `predict`.
+            verbose: Whether to log warnings, such as those about series that get no forecast.
+
+        Raises:
+            InputError: The frame is wrong, or no series in it can be forecast.
+        """
+        table = to_arrow(frame)
+        with self._loading:
+            self._model = self._model or LoadedModel(self._folder.final_model())
+            if calibrate:
+                self._calibration = self._calibration or load_calibration(self._folder)
+        forecasts, warnings = self._model.forecast(
+            table, origin, as_list(what_if), self._calibration if calibrate else None
+        )
+        for warning in warnings:
+            Console(verbose).warn(warning)
+        return to_pandas(forecasts)
 
     def evaluate(
         self,
@@ -148,7 +197,7 @@ class Run:
         """Score the model on past data, beside naive baselines. Returns the content of `evaluation.json`.
 
         Args:
-            data: The files to score on. By default, the training files, including any rows after `data.end`.
+            data: The files or the data frame to score on. By default, the training data with any rows after `data.end`.
             folds: How many origins to forecast from. They lie one horizon apart, and the last horizon ends with the
                 data. By default, up to 10 that the model has not seen.
             by: A column whose values are also scored one by one.
@@ -163,8 +212,9 @@ class Run:
             verbose: Whether to log progress, the scores and warnings.
         """
         totals = Totals.of(total_by, total, cumulative)
-        options = EvaluationOptions(_as_paths(data), folds, by, season, calibrate, tuple(overrides), totals)
-        return evaluate(self._folder, options, address, Console(verbose)).model_dump(mode="json")
+        with data_paths(data, self._folder.root) as paths:
+            options = EvaluationOptions(paths, folds, by, season, calibrate, tuple(overrides), totals)
+            return evaluate(self._folder, options, address, Console(verbose)).model_dump(mode="json")
 
     def report(self, address: str | None = None, *, verbose: bool = True) -> str:
         """Write `report.html`, and return its path. It shows the last evaluation, and makes one if there is none.

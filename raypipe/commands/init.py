@@ -27,9 +27,16 @@ class _CountedError(Exception):
     """Ends a trial once all rows have been checked, before any block is written. Its arguments are the warnings."""
 
 
-def init(paths: list[str], overrides: Sequence[str], console: Console) -> str:
+def init(paths: list[str], overrides: Sequence[str], console: Console, writes_path: bool = True) -> str:
     """Write the text of a job file for the data at `paths`. `overrides`, such as data.time=day, replace guesses."""
-    guess = guess_job(paths, overrides)
+    guess, verdict = _settle(guess_job(paths, overrides), console)
+    if not writes_path:
+        del guess.data["path"]
+    return guess.text(verdict)
+
+
+def _settle(guess: Guess, console: Console) -> tuple[Guess, str]:
+    """Return a guess that passes, or else this one. Also return what to say about its trial."""
     Job(**yaml.safe_load(guess.text()))  # raises if an override is invalid
     try:
         return _try(guess)
@@ -38,22 +45,22 @@ def init(paths: list[str], overrides: Sequence[str], console: Console) -> str:
             with suppress(InputError):
                 return _try(mended)
         console.warn(f"This job does not pass `raypipe prepare` yet. {first_error}")
-        return guess.text(verdict=f"It does not pass `raypipe prepare` yet. {first_error}")
+        return guess, f"It does not pass `raypipe prepare` yet. {first_error}"
 
 
-def _try(guess: Guess) -> str:
-    """Make the checks of `prepare`, on all rows unless that would take a cluster. Return the job's text."""
+def _try(guess: Guess) -> tuple[Guess, str]:
+    """Make the checks of `prepare`, on all rows unless that would take a cluster."""
     job = resolve_job(Job(**yaml.safe_load(guess.text())))
     source = check_source(job)
     with tempfile.TemporaryDirectory() as folder:
         cache = Cache(Location.of(folder) / "trial")
         if not Workload(job, source, cache.folder, "storage").is_small:
-            return guess.text(verdict="The data is too large to check all its rows now. `raypipe prepare` does that.")
+            return guess, "The data is too large to check all its rows now. `raypipe prepare` does that."
         try:
             family_of(job).build_cache(job, source, cache, InProcessExecutor(), _stop)
         except _CountedError as counted:
             guess = replace(guess, notes=[*guess.notes, *(each for each in counted.args if each not in guess.notes)])
-    return guess.text()
+    return guess, ""
 
 
 def _stop(report: DataReport) -> None:

@@ -1,5 +1,7 @@
 """Works out what the user must know before relying on the forecasts of series."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
@@ -7,21 +9,31 @@ from raypipe.dataset.checks.calendar import calendar_warnings
 from raypipe.dataset.checks.ids import id_values, white_space_warnings
 from raypipe.dataset.gather import Buckets
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
-from raypipe.models.saved import SavedModel, read_card
+from raypipe.forecast.windows import Origin
+from raypipe.models.saved import ModelCard
 from raypipe.timeline.fiscal import WEEKS_PER_YEAR, FiscalLabelGrid
 from raypipe.units import format_count
 
 
-def forecast_warnings(request: ForecastRequest, buckets: Buckets, summary: ForecastSummary, origin: int) -> list[str]:
-    """List the warnings. `origin` is the step at which the latest forecasts begin."""
+def forecast_warnings(
+    request: ForecastRequest,
+    buckets: Buckets,
+    summary: ForecastSummary,
+    origins: Origin,
+    card: ModelCard,
+    load_trained_series: Callable[[], pa.Table],
+) -> list[str]:
+    """List the warnings. The model's table of series is loaded only if some series is new."""
+    origin = origins.after_data if origins.step is None else origins.step  # at which the latest forecasts begin
+    assert origin is not None
     horizon = origin + np.arange(request.job.window.max_prediction_length)
     warnings = calendar_warnings(request.source, request.grid, buckets.times, horizon)
     warnings += _about_the_past(request, summary, origin)
-    warnings += _about_the_shared_origin(request, buckets, origin)
+    warnings += _about_the_shared_origin(request, buckets, origin, card.last_observed_step or 0)
     warnings += _about_a_53rd_week(request, horizon)
     warnings += _about_tables_that_end(request, int(horizon[-1]))
     if summary.new_series:
-        trained = SavedModel.load(request.model).series
+        trained = load_trained_series()
         warnings += white_space_warnings(id_values(pa.concat_tables(summary.new_series)), [id_values(trained)])
     return warnings
 
@@ -42,12 +54,11 @@ def _about_the_past(request: ForecastRequest, summary: ForecastSummary, origin: 
     ]
 
 
-def _about_the_shared_origin(request: ForecastRequest, buckets: Buckets, origin: int) -> list[str]:
+def _about_the_shared_origin(request: ForecastRequest, buckets: Buckets, origin: int, last_trained: int) -> list[str]:
     """Under `gaps: zero` the last row decides where all forecasts begin, although it may be early, or mistyped."""
     if request.origin is not None or not request.data.continues_with_zeros or not buckets.times.has_targets:
         return []
     grid, times = request.grid, buckets.times.distinct
-    last_trained = read_card(request.model).last_observed_step or 0
     if origin <= last_trained:
         return [
             f"The forecasts begin at {grid.show(origin)}, after the last target in these files, but training had "

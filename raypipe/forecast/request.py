@@ -31,6 +31,7 @@ from raypipe.sources.filters import Selection
 from raypipe.sources.findings import Findings
 from raypipe.sources.inspection import inspect_source
 from raypipe.sources.layouts import wide_layout
+from raypipe.sources.listing import Listing
 from raypipe.sources.source import Source
 from raypipe.storage.location import Location
 from raypipe.timeline.clock import TimeValue
@@ -183,25 +184,38 @@ def _build_request(
     selection = Selection.for_forecasts(data, None if origin is None else str(origin))
     source = open_source(saved, data, selection, out, dict.fromkeys(totals.by, "--total-by"))
     grid = saved.card.grid
-    origin_times = None if origin is None else source.parse_time(origin, "--origin")
-    if origin_times is not None and grid.last_step is None:  # or else the data may yet add it to the calendar
-        grid.steps(origin_times, "--origin")
-    origin_time = None if origin_times is None else int(origin_times[0])
+    origin_time = parse_origin(origin, source, grid)
     return ForecastRequest(model, saved.job, grid, source, origin_time, out, saved.domain, totals, what_if)
 
 
+def parse_origin(origin: TimeValue | None, source: Source, grid: TimeGrid) -> int | None:
+    """Convert `--origin` to a time, and refuse one that is no step."""
+    if origin is None:
+        return None
+    times = source.parse_time(origin, "--origin")
+    if grid.last_step is None:  # or else the data may yet add it to the calendar
+        grid.steps(times, "--origin")
+    return int(times[0])
+
+
 def open_source(
-    saved: SavedModel, data: DataSettings, selection: Selection, out: Location, flags: Mapping[str, str]
+    saved: SavedModel,
+    data: DataSettings,
+    selection: Selection,
+    out: Location,
+    flags: Mapping[str, str],
+    listing: Listing | None = None,
 ) -> Source:
     """Inspect the files that a trained model is to read, and refuse times of another type or zone than in training.
 
-    `flags` says which columns a flag of the command has named, and not the job.
+    `flags` says which columns a flag of the command has named, and not the job. A `listing` takes the place of the
+    files.
     """
     job, grid = saved.job, saved.card.grid
     # New series come with their future alone.
     optional = [data.target_column, *Inputs.of(job.data).unknown] if job.window.min_encoder_length == 0 else []
     try:
-        source = inspect_source(data, selection, [Location.of(job.storage), out], saved.card.formats, optional)
+        source = inspect_source(data, selection, [Location.of(job.storage), out], saved.card.formats, optional, listing)
     except MissingColumn as error:
         raise MissingColumn(error.origin, error.column, flags.get(error.column, error.setting), error.advice) from None
     if data.layout == "wide":

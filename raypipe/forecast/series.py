@@ -31,14 +31,14 @@ def forecast_series(request: ForecastRequest, staging: Location, executor: Execu
     saved = SavedModel.load(request.model, hashes=NO_SERIES)
     summaries, sums = [], GroupSums()
     with gather_series(request, executor) as (request, buckets, tasks):
-        origin = _choose_origin(request, buckets, saved)
+        origin = choose_origin(request, buckets, saved)
         work = partial(_forecast_task, request=request, buckets=buckets, origin=origin, staging=staging)
         for task_summary, task_sums in executor.map("forecast", work, tasks):
             summaries.append(task_summary)
             sums.merge(task_sums)
     summary = ForecastSummary.combine(summaries)
     if not summary.forecast:
-        raise _no_forecast_error(request, summary.skipped, buckets)
+        raise no_forecast_error(request, summary.skipped, buckets)
     if request.totals.has_groups:
         assert origin.step is not None
         rows = build_total_rows(sums, origin.step, request, _output_types(request, buckets))
@@ -47,13 +47,13 @@ def forecast_series(request: ForecastRequest, staging: Location, executor: Execu
         summary = replace(summary, files=[forecast_file_name(0)], groups=groups)
     unseen_findings = report_unseen_labels(summary.unseen, saved.encoders)
     findings = sum((table.buckets.findings for table in request.joins), buckets.findings + summary.findings)
-    latest_origin = origin.after_data if origin.step is None else origin.step
-    assert latest_origin is not None
-    warnings = forecast_warnings(request, buckets, summary, latest_origin)
+    warnings = forecast_warnings(
+        request, buckets, summary, origin, saved.card, lambda: SavedModel.load(request.model).series
+    )
     return replace(summary, findings=findings + unseen_findings, unseen=[], new_series=[], warnings=warnings)
 
 
-def _choose_origin(request: ForecastRequest, buckets: Buckets, saved: SavedModel) -> Origin:
+def choose_origin(request: ForecastRequest, buckets: Buckets, saved: SavedModel) -> Origin:
     """Without `--origin`, each series begins after its own last target.
 
     But those of a total must begin together, and so do those that go on with zeros.
@@ -81,8 +81,20 @@ def _forecast_task(
     task: SeriesTask, request: ForecastRequest, buckets: Buckets, origin: Origin, staging: Location
 ) -> tuple[ForecastSummary, GroupSums]:
     """Forecast the series of one task. Write them to one file, or add them up if totals are wanted."""
-    forecaster = SeriesForecaster(task, request, buckets)
-    id_types = _output_types(request, buckets)
+    tables, summary, sums = forecast_task_rows(SeriesForecaster(task, request, buckets), origin)
+    if not tables:
+        return summary, sums
+    name = forecast_file_name(task.number)  # it depends only on the task, so a retried task replaces its own file
+    write_parquet(pa.concat_tables(tables), staging / name)
+    return replace(summary, files=[name]), sums
+
+
+def forecast_task_rows(
+    forecaster: SeriesForecaster, origin: Origin
+) -> tuple[list[pa.Table], ForecastSummary, GroupSums]:
+    """Forecast the series of one task, as rows for the user, or as sums if totals are wanted."""
+    request = forecaster.request
+    id_types = _output_types(request, forecaster.buckets)
     tables, summaries, sums = [], [], GroupSums()
     for _, windows in forecaster.windows(origin):
         summaries.append(_summarise(windows, origin, forecaster.saved))
@@ -101,12 +113,7 @@ def _forecast_task(
         tables.append(
             build_forecast_rows(request.job, request.grid, id_types, keys, origins, request.round(predictions))
         )
-    summary = ForecastSummary.combine(summaries)
-    if not tables:
-        return summary, sums
-    name = forecast_file_name(task.number)  # it depends only on the task, so a retried task replaces its own file
-    write_parquet(pa.concat_tables(tables), staging / name)
-    return replace(summary, files=[name]), sums
+    return tables, ForecastSummary.combine(summaries), sums
 
 
 def _summarise(windows: ForecastWindows, origin: Origin, saved: SavedModel) -> ForecastSummary:
@@ -130,7 +137,8 @@ def _summarise(windows: ForecastWindows, origin: Origin, saved: SavedModel) -> F
     return replace(summary, in_the_past=len(early), earliest=(int(windows.origins[earliest]), name))
 
 
-def _no_forecast_error(request: ForecastRequest, skipped: pa.Table, buckets: Buckets) -> InputError:
+def no_forecast_error(request: ForecastRequest, skipped: pa.Table, buckets: Buckets) -> InputError:
+    """Explain why all series were skipped, and what would give them a forecast."""
     lines = ["No series can be forecast:", *describe_skipped(skipped)]
     reasons, horizon = set(skipped["reason"].to_pylist()), request.job.window.max_prediction_length
     latest_origin = request.grid.show(request.grid.step_from(buckets.times.last) + 1 - horizon)

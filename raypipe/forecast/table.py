@@ -1,7 +1,7 @@
 """`predict` for a table. Each task reads its share of the files, and writes a prediction for each row."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -27,6 +27,8 @@ from raypipe.storage.batch_files import join_into_tables
 from raypipe.storage.location import Location
 from raypipe.storage.parquet import write_parquet
 
+RowPredictor = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 _MAX_ROWS_PER_BATCH = 1 << 14
 _ROWS_PER_FILE = 1 << 20
 # A task gets this many times the usual rows, since it holds only one batch at a time and must first load the model.
@@ -44,7 +46,7 @@ def table_batch_size(source: Source) -> int:
     return min(max(rows_per_task(source.data) // 2, 1), _MAX_ROWS_PER_BATCH)
 
 
-def load_row_predictor(saved: SavedModel, device: Device) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def load_row_predictor(saved: SavedModel, device: Device) -> RowPredictor:
     """Load the model as a function from features [row, feature] and times [row] to predictions [row, value].
 
     That function overwrites the features.
@@ -83,7 +85,7 @@ def predict_table(request: ForecastRequest, staging: Location, executor: Executo
             break
         id_types = needed_types
     if not summary.forecast:
-        raise InputError("No row lies at or after --origin. Choose an earlier one, or leave it out.")
+        raise _no_rows_error()
     return replace(summary, findings=source.findings + summary.findings)
 
 
@@ -93,34 +95,57 @@ def _predict_share(
     """Predict the rows of one share, and write them. It stops early at ids that do not fit their type."""
     task_number, share = task
     saved = SavedModel.load(request.model)
-    predict_rows = load_row_predictor(saved, request.device)
-    output = request.output
-    time_column = saved.job.data.time_name
     findings = Findings()
-    inside_training = 0
+    predict_batch = _BatchPredictor(request, saved, load_row_predictor(saved, request.device), findings)
+    batches = _read_while_ids_fit(request.source, share, id_types, findings)
+    row_count = 0
+    files = []
+    for file_number, table in enumerate(
+        join_into_tables((predict_batch(rows, id_types) for rows in batches), _ROWS_PER_FILE)
+    ):
+        files.append(forecast_file_name(task_number, file_number))
+        write_parquet(table, staging / files[-1])
+        row_count += len(table)
+    return ForecastSummary(row_count, predict_batch.inside_training, _NONE_SKIPPED, findings, files=files)
 
-    def predict_batch(converter: Converter) -> pa.Table:
-        nonlocal inside_training
+
+def predict_rows_in_memory(request: ForecastRequest, saved: SavedModel, predict_rows: RowPredictor) -> pa.Table:
+    """Return a prediction for each row of a source that is small."""
+    source, findings = request.source, Findings()
+    batches = [rows for _, rows in source.reader.batches(source.parts, table_batch_size(source), findings)]
+    if not batches:
+        raise _no_rows_error()
+    predict_batch = _BatchPredictor(request, saved, predict_rows, findings)
+    return pa.concat_tables(predict_batch(rows, with_text_ids(source.id_types, findings)) for rows in batches)
+
+
+def _no_rows_error() -> InputError:
+    return InputError("No row lies at or after --origin. Choose an earlier one, or leave it out.")
+
+
+@dataclass
+class _BatchPredictor:
+    """Turns batches of rows into the user's table of predictions, and counts what it meets."""
+
+    request: ForecastRequest
+    saved: SavedModel
+    predict_rows: RowPredictor
+    findings: Findings
+    inside_training: int = 0
+
+    def __call__(self, converter: Converter, id_types: pa.Schema) -> pa.Table:
+        time_column = self.saved.job.data.time_name
         if time_column:
             times = converter.times(time_column, exact=False)
         else:
             times = pa.nulls(converter.batch.num_rows, pa.int64())
-        inside_training += pc.less_equal(times, saved.series["last_trained"][0]).true_count
-        features = converter.matrix(request.data.features)  # [row, feature]
-        findings.note("missing_value", int(np.isnan(features).sum()))
-        predictions = predict_rows(features, times.fill_null(0).to_numpy())  # [row, value]
+        self.inside_training += pc.less_equal(times, self.saved.series["last_trained"][0]).true_count
+        features = converter.matrix(self.request.data.features)  # [row, feature]
+        self.findings.note("missing_value", int(np.isnan(features).sum()))
+        predictions = self.predict_rows(features, times.fill_null(0).to_numpy())  # [row, value]
         ids = {field.name: _id_column(converter, field, time_column) for field in id_types}
-        values = {unclaimed_name(name, set(ids)): column for name, column in output.columns(predictions).items()}
-        return pa.table(ids | values)
-
-    batches = _read_while_ids_fit(request.source, share, id_types, findings)
-    row_count = 0
-    files = []
-    for file_number, table in enumerate(join_into_tables(map(predict_batch, batches), _ROWS_PER_FILE)):
-        files.append(forecast_file_name(task_number, file_number))
-        write_parquet(table, staging / files[-1])
-        row_count += len(table)
-    return ForecastSummary(row_count, inside_training, _NONE_SKIPPED, findings, files=files)
+        columns = self.request.output.columns(predictions)
+        return pa.table(ids | {unclaimed_name(name, set(ids)): column for name, column in columns.items()})
 
 
 def _read_while_ids_fit(

@@ -1,7 +1,7 @@
 """The `model/` folder: all that a forecast needs, as JSON, parquet and safetensors. Nothing is pickled."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -83,6 +83,14 @@ class SavedModel:
             ends = pc.add(self.series["last_trained"], self.job.validation.length or 0)
         positions = pc.index_in(keys["hash"], self.series["hash"])
         return np.asarray(ends.take(positions).fill_null(BEFORE_ALL).to_numpy())
+
+    def for_series(self, hashes: np.ndarray) -> "SavedModel":
+        """Copy a model that was loaded, with only those of its series that have these hashes."""
+        known = self.series["hash"].to_numpy()  # in order
+        positions = np.searchsorted(known, np.unique(hashes)).clip(max=len(known) - 1)
+        narrowed = replace(self, series=self.series.take(np.unique(positions)))
+        narrowed.__dict__["job"] = self.job  # so that it is not parsed again
+        return narrowed
 
     def save(self, folder: Location) -> None:
         """Write the model's files. The card comes last, so a folder that has one is complete."""

@@ -28,7 +28,7 @@ def scatter_joined_tables(source: Source, folder: Location, executor: Executor) 
         for join in source.joins:
             with advice_for_table(join.setting):
                 buckets = stack.enter_context(scatter_to_buckets(join.source, folder, executor, needs_targets=False))
-            _require_distinct_keys(join, buckets, executor)
+            require_distinct_keys(join, buckets, executor)
             tables.append(JoinedTable(join, buckets, source.data))
         yield tables
 
@@ -49,8 +49,8 @@ def _distinct_ids(bucket: int, buckets: Buckets, names: list[str]) -> list[pa.Ar
     return values
 
 
-def _require_distinct_keys(join: JoinedSource, buckets: Buckets, executor: Executor) -> None:
-    """A bucket that is too large for one task, as that of a table without ids may be, is checked in several shares."""
+def require_distinct_keys(join: JoinedSource, buckets: Buckets, executor: Executor) -> None:
+    """Refuse a table that has a key twice. A bucket that is too large for one task is checked in several shares."""
     share_counts = -(-buckets.sizes // rows_per_task(join.source.data))  # rounded up
     tasks = [(bucket, share, count) for bucket, count in enumerate(share_counts.tolist()) for share in range(count)]
     for row in executor.map("check keys", partial(_find_repeated_key, buckets=buckets), tasks):
