@@ -7,12 +7,13 @@ from typing import Any
 
 import raypipe
 from raypipe import plugin
+from raypipe.reporting.comparison import Comparison
 from raypipe.run import Forecasts
 
 PAGE = Path(__file__).with_name("python.md")
 INTRODUCTION = """# Python reference
 
-The functions and classes are imported from `raypipe`, except `Forecasts`, which `predict` returns.
+The functions and classes are imported from `raypipe`, except `Forecasts` and `Comparison`, which are results.
 Each function does what the [command](runs.md) of its name does.
 [python_reference.py](python_reference.py) writes this page from the docstrings.
 """
@@ -22,9 +23,9 @@ You need these only to [add a kind of model](../CONTRIBUTING.md#add-a-kind-of-mo
 `Quantiles` is the type for a setting that lists quantile levels.
 `Encoders` holds the vocabularies and scalers of the training data, and is meant to be passed on to `Sizes.of`.
 """
-FUNCTIONS = ["init", "prepare", "train", "tune", "predict", "evaluate", "report", "export", "demo"]
+FUNCTIONS = ["init", "prepare", "train", "tune", "predict", "evaluate", "compare", "report", "runs", "export", "demo"]
 NOT_PUBLIC = ["ModelKind.schedule", "ModelKind.load_network", "ModelSettings.as_given", "Model.tune_for_cpu"]
-CLASSES = [raypipe.Job, raypipe.Run, Forecasts, raypipe.RaypipeError, raypipe.InputError]
+CLASSES = [raypipe.Job, raypipe.Run, Forecasts, Comparison, raypipe.RaypipeError, raypipe.InputError]
 
 
 def call_form(name: str, function: Any) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from raypipe.errors import InputError, RaypipeError
 
 if TYPE_CHECKING:
-    from raypipe.api import demo, evaluate, export, init, predict, prepare, report, train, tune
+    from raypipe.api import compare, demo, evaluate, export, init, predict, prepare, report, runs, train, tune
     from raypipe.job import Job
     from raypipe.run import Run
 
@@ -15,6 +15,7 @@ __all__ = [
     "Job",
     "RaypipeError",
     "Run",
+    "compare",
     "demo",
     "evaluate",
     "export",
@@ -22,6 +23,7 @@ __all__ = [
     "predict",
     "prepare",
     "report",
+    "runs",
     "train",
     "tune",
 ]

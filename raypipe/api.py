@@ -3,23 +3,31 @@
 They raise `InputError` if the job or the data is wrong, and report through the logger `raypipe`.
 """
 
+import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from raypipe.commands import compare as compare_command
 from raypipe.commands import demo as demo_command
 from raypipe.commands import prepare as prepare_command
 from raypipe.commands import train as train_command
 from raypipe.commands import tune as tune_command
 from raypipe.commands.demo import DEMO_FOLDER
+from raypipe.commands.family import EvaluationOptions
 from raypipe.commands.frames import Data, PathLike, data_paths, job_on
+from raypipe.commands.runs import list_runs, runs_as_frame
 from raypipe.console import Console
 from raypipe.job import Job
 from raypipe.job.file import parse_yaml
+from raypipe.reporting.comparison import Comparison
 from raypipe.run import Forecasts, Run
 from raypipe.storage.frames import is_frame
 from raypipe.storage.location import Location
+from raypipe.storage.run_folder import open_run
 from raypipe.timeline.clock import TimeValue
 
 JobLike = Job | PathLike | dict[str, Any]
@@ -117,6 +125,51 @@ def evaluate(run: PathLike, data: Data = None, folds: int | None = None, **optio
 def report(run: PathLike, address: str | None = None, *, verbose: bool = True) -> str:
     """Write the report of the run in this folder. It is short for `Run(run).report(...)`."""
     return Run(run).report(address, verbose=verbose)
+
+
+def compare(
+    *runs: PathLike | Sequence[PathLike],
+    data: Data = None,
+    folds: int | None = None,
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    verbose: bool = True,
+) -> Comparison:
+    """Score runs on the same points, beside naive baselines, and return a `Comparison`. It stores nothing.
+
+    Args:
+        *runs: At least two runs or their folders, one by one or as a list.
+        data: The files or the data frame to score all runs on. By default each run on series reads its training data,
+            with any rows after `data.end`, and runs on a table read the first run's.
+        folds: How many origins to forecast from. By default, up to 10 that no run has seen.
+        overrides: As for `Run.predict`.
+        address: As for `Run.predict`.
+        verbose: Whether to log progress and warnings.
+
+    Raises:
+        InputError: The runs do not forecast the same thing, or share no point.
+    """
+    paths = [path for each in runs for path in ([each] if isinstance(each, str | os.PathLike) else each)]
+    folders = compare_command.name_runs([open_run(path) for path in paths])
+    with data_paths(data, next(iter(folders.values())).root) as files:
+        options = EvaluationOptions(files, folds, overrides=tuple(overrides))
+        return compare_command.compare(folders, options, address, Console(verbose))
+
+
+def runs(storage: PathLike = "runs") -> pd.DataFrame:
+    """List the runs under a storage as a data frame, the most recently updated first.
+
+    The columns are `name`, `status`, `steps`, `best_val_loss`, `kind`, `updated`, `problem` and `path`. Unfinished and
+    damaged runs are listed too.
+
+    Args:
+        storage: The folder or URI that holds the runs.
+
+    Raises:
+        InputError: There is no such folder.
+    """
+    folder = Location.of(storage)
+    return runs_as_frame(list_runs(folder), folder)
 
 
 def tune(job: JobLike, address: str | None = None, *, data: Data = None, verbose: bool = True) -> Job:

@@ -12,6 +12,7 @@ from raypipe.commands.evaluate import evaluate
 from raypipe.commands.export import export
 from raypipe.commands.family import EvaluationOptions
 from raypipe.commands.frames import Data, PathLike, data_paths
+from raypipe.commands.plot import plot_forecasts, plot_training
 from raypipe.commands.predict import predict
 from raypipe.commands.report import report
 from raypipe.console import Console
@@ -27,6 +28,8 @@ from raypipe.job.file import parse_yaml
 from raypipe.job.stored import job_from_stored
 from raypipe.job.values import as_list
 from raypipe.models.saved import SavedModel
+from raypipe.reporting.notebook import html_output, html_table
+from raypipe.reporting.overview import read_overview
 from raypipe.storage.frames import Frame, to_arrow
 from raypipe.storage.location import Location
 from raypipe.storage.parquet import read_parquet
@@ -36,6 +39,7 @@ from raypipe.timeline.clock import TimeValue
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self._folder.root)!r})"
+
+    def _repr_html_(self) -> str:
+        facts = {"Run": self._folder.root.name, **read_overview(self._folder).facts(), "Folder": str(self._folder.root)}
+        return html_output([html_table(list(facts.items()), has_header=False)])
 
     def __fspath__(self) -> str:
         return self.path
@@ -215,6 +223,49 @@ class Run:
         with data_paths(data, self._folder.root) as paths:
             options = EvaluationOptions(paths, folds, by, season, calibrate, tuple(overrides), totals)
             return evaluate(self._folder, options, address, Console(verbose)).model_dump(mode="json")
+
+    def plot(
+        self,
+        series: Any = None,
+        *,
+        data: Data = None,
+        origin: TimeValue | None = None,
+        calibrate: bool = False,
+        overrides: Sequence[str] = (),
+        address: str | None = None,
+        verbose: bool = True,
+    ) -> "Figure":
+        """Draw the history and the forecast of a few series, and return the matplotlib `Figure`.
+
+        It shows the median, the mean and the intervals, and the outcomes if the origin lies in the past. It stores no
+        forecast, and needs no display: a notebook shows the figure, and `figure.savefig("plot.png")` writes it.
+
+        Args:
+            series: One series, or a list of up to 24. Name a series by its id. If it has several ids, give a tuple in
+                the order of `data.group_ids`, or a dict by column. By default, the 4 with the largest recent targets.
+            data: As for `predict`.
+            origin: As for `predict`.
+            calibrate: As for `predict`.
+            overrides: As for `predict`.
+            address: As for `predict`.
+            verbose: Whether to log progress and warnings.
+
+        Raises:
+            InputError: A series is unknown or cannot be forecast, the run is on a table, or matplotlib is missing.
+        """
+        with data_paths(data, self._folder.root) as paths:
+            options = PredictOptions(data=paths, origin=origin, overrides=tuple(overrides), calibrate=calibrate)
+            return plot_forecasts(self._folder, series, options, address, Console(verbose))
+
+    def plot_training(self) -> "Figure":
+        """Draw the training and validation losses by step, and return the matplotlib `Figure`.
+
+        It also works on a run that is still training, or that was interrupted.
+
+        Raises:
+            InputError: The run has recorded no loss, or matplotlib is missing.
+        """
+        return plot_training(self._folder)
 
     def report(self, address: str | None = None, *, verbose: bool = True) -> str:
         """Write `report.html`, and return its path. It shows the last evaluation, and makes one if there is none.

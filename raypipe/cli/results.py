@@ -59,7 +59,9 @@ def plot(
     file = Location.of(out) if out else folder.root / ("training.png" if training else "plot.png")
     image_format(file)
     if not training:
-        options = PredictOptions(data=data or None, origin=origin, overrides=tuple(overrides or ()), calibrate=calibrate)
+        options = PredictOptions(
+            data=data or None, origin=origin, overrides=tuple(overrides or ()), calibrate=calibrate
+        )
         figure = plot_forecasts(folder, series or None, options, address, Terminal(sys.stderr))
     elif series or data or origin or calibrate or overrides:
         raise InputError("--training draws the losses, and takes only --out. Leave the other options out.")
@@ -85,12 +87,12 @@ def compare(
 ) -> None:
     """Score runs on the same points, beside naive baselines, and tell whether their differences are chance."""
     from raypipe.cli.terminal import Terminal
-    from raypipe.commands.compare import compare
+    from raypipe.commands.compare import compare, name_runs
     from raypipe.commands.family import EvaluationOptions
     from raypipe.storage.run_folder import open_run
 
     overrides = tuple(filter(_READING_OVERRIDE.match, runs))
-    folders = [open_run(run) for run in runs if run not in overrides]
+    folders = name_runs([open_run(run) for run in runs if run not in overrides])
     options = EvaluationOptions(data or None, folds, overrides=overrides)
     _print(str(compare(folders, options, address, Terminal(sys.stderr))))
 

@@ -18,10 +18,9 @@ from raypipe.storage.run_folder import RunFolder
 
 
 def compare(
-    folders: Sequence[RunFolder], options: EvaluationOptions, address: str | None, console: Console
+    runs: dict[str, RunFolder], options: EvaluationOptions, address: str | None, console: Console
 ) -> Comparison:
     """Score the runs beside each other and the baselines. Of the options, only the data, folds and overrides apply."""
-    runs = _by_name(folders)
     jobs = {name: job_of_run(run) for name, run in runs.items()}
     is_table = [job.data.layout == "table" for job in jobs.values()]
     if any(is_table) and not all(is_table):
@@ -60,8 +59,8 @@ def _request_backtests(name: str, run: RunFolder, options: EvaluationOptions) ->
         raise InputError(f"Cannot score {name}. {error}") from None
 
 
-def _by_name(folders: Sequence[RunFolder]) -> dict[str, RunFolder]:
-    """Name each run as its folder, or by its path if another has that name too. A run that is given twice counts once."""
+def name_runs(folders: Sequence[RunFolder]) -> dict[str, RunFolder]:
+    """Name each run as its folder, or by its path if another has that name. One given twice counts once."""
     distinct = list({str(run.root): run for run in folders}.values())
     if len(distinct) < 2:
         raise InputError("Give at least two different runs to compare. `raypipe evaluate` scores a single one.")

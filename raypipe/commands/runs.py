@@ -8,10 +8,12 @@ from raypipe.console import escape_controls
 from raypipe.errors import InputError
 from raypipe.evaluation.formatting import fit_columns, format_number
 from raypipe.reporting.overview import RunOverview, format_time, read_overview
+from raypipe.storage.lease import LEASE_FILES
 from raypipe.storage.location import Location
 from raypipe.storage.outages import explain_storage_failures
-from raypipe.storage.run_folder import METRICS, RunFolder
+from raypipe.storage.run_folder import LOG, METRICS, RunFolder
 
+_SEARCH_SUFFIX = "-tuning"  # of the folder of a search, whose trials are runs beside it
 _THREADS = 16  # on object storage, most of the time goes to waiting for answers
 
 
@@ -39,6 +41,8 @@ def _read_if_run(folder: RunFolder) -> RunOverview | None:
     except PermissionError:
         return RunOverview(folder.root.name, "damaged", None, None, "You may not read its folder.", None)
     signs = {folder.job.name, folder.summary.name, folder.model.name, folder.checkpoints.name, METRICS}
+    if not folder.root.name.endswith(_SEARCH_SUFFIX):
+        signs.update([LOG, *LEASE_FILES])  # all that a run has while its data is prepared
     return read_overview(folder) if names & signs else None
 
 
@@ -67,4 +71,4 @@ def runs_as_lines(runs: list[RunOverview], storage: Location) -> list[str]:
         loss = format_number(run.summary.best_val_loss if run.summary else None)
         rows.append([run.name, run.status, steps, loss, run.kind or "-", format_time(run.updated)])
     problems = [escape_controls(f"{run.name}: {run.problem.splitlines()[0]}") for run in runs if run.problem]
-    return fit_columns(rows) + ([""] + problems if problems else [])
+    return fit_columns(rows) + (["", *problems] if problems else [])

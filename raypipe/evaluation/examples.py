@@ -15,7 +15,7 @@ from raypipe.evaluation.series_names import SeriesIds, format_ids, ids_in
 from raypipe.executor import Executor
 from raypipe.forecast.device import NO_SERIES
 from raypipe.forecast.request import ForecastRequest
-from raypipe.forecast.series import _choose_origin as choose_origin
+from raypipe.forecast.series import choose_origin
 from raypipe.forecast.series_task import SeriesForecaster, SeriesTask, gather_series
 from raypipe.forecast.windows import ForecastWindows, Origin
 from raypipe.hashing import hash_keys, hash_range

@@ -10,11 +10,11 @@ import pandas as pd
 from raypipe.console import escape_controls
 from raypipe.evaluation.comparison.paired import CONFIDENCE
 from raypipe.evaluation.comparison.scored import ScoredRuns
+from raypipe.evaluation.comparison.settings import differing_settings
 from raypipe.evaluation.formatting import fit_columns, format_number
 from raypipe.evaluation.result import SERIES_METRIC_LABELS
 from raypipe.evaluation.table_result import TABLE_METRIC_LABELS
 from raypipe.job import Job
-from raypipe.job.stored import stored_settings
 from raypipe.reporting.notebook import html_output, html_paragraph, html_table
 
 _LABELS = SERIES_METRIC_LABELS | TABLE_METRIC_LABELS
@@ -53,7 +53,9 @@ class Comparison:
     _blocks: list[_Block] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        texts = [escape_controls(each) if isinstance(each, str) else "\n".join(fit_columns(each)) for each in self._blocks]
+        texts = [
+            escape_controls(each) if isinstance(each, str) else "\n".join(fit_columns(each)) for each in self._blocks
+        ]
         return "\n\n".join(texts)
 
     def _repr_html_(self) -> str:
@@ -92,7 +94,9 @@ def build_comparison(scored: ScoredRuns, jobs: dict[str, Job]) -> Comparison:
     blocks.append(f"Scored on {scored.extent}")
     blocks.append(_settings_table(settings) if len(settings) else "The runs have the same settings.")
     frames = pd.concat(all_scores), pd.concat(all_differences), settings
-    return Comparison(" ".join(verdicts), *frames, scored.points, scored.left_out, scored.origins, scored.warnings, blocks)
+    return Comparison(
+        " ".join(verdicts), *frames, scored.points, scored.left_out, scored.origins, scored.warnings, blocks
+    )
 
 
 def _verdict(scores: pd.DataFrame, differences: pd.DataFrame, runs: list[str], metric: str) -> str:
@@ -140,20 +144,6 @@ def _differences_table(differences: pd.DataFrame, metrics: list[str]) -> list[li
         cells.setdefault(row.Index, {})[row.metric] = signed(row.difference) + interval
     header = ["", *(_LABELS[metric] for metric in metrics)]
     return [header, *([name, *(texts.get(metric, "-") for metric in metrics)] for name, texts in cells.items())]
-
-
-def differing_settings(jobs: dict[str, Job]) -> pd.DataFrame:
-    """Tabulate the settings in which the jobs differ. A key that only some kinds of model have is left out."""
-    by_run = {}
-    for name, job in jobs.items():
-        sections = {key: value for key, value in stored_settings(job).items() if isinstance(value, dict)}
-        by_run[name] = {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
-    rows = {}
-    for key in dict.fromkeys(key for settings in by_run.values() for key in settings):
-        values = [settings[key] for settings in by_run.values() if key in settings]
-        if any(value != values[0] for value in values):
-            rows[key] = [settings.get(key) for settings in by_run.values()]
-    return pd.DataFrame(list(rows.values()), pd.Index(rows, name="setting"), list(jobs), dtype=object)
 
 
 def _settings_table(settings: pd.DataFrame) -> list[list[str]]:

@@ -78,7 +78,11 @@ def _draw_series(axes: Axes, x: np.ndarray, forecast: SeriesForecast, output: Ou
         bands += [] if outermost in bands else [outermost]
     for number, (low, high) in enumerate(bands):
         lower, upper = output.quantile(predictions, low), output.quantile(predictions, high)
-        style: dict[str, Any] = {"color": _BLUE, "alpha": 0.3 / (number + 1), "label": f"p{100 * low:g}-p{100 * high:g}"}
+        style: dict[str, Any] = {
+            "color": _BLUE,
+            "alpha": 0.3 / (number + 1),
+            "label": f"p{100 * low:g}-p{100 * high:g}",
+        }
         if len(predictions) == 1:  # a band would have no width
             axes.vlines(x[future], lower, upper, linewidth=10, **style)
         else:

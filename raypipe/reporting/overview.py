@@ -53,8 +53,11 @@ def read_overview(run: RunFolder) -> RunOverview:
     try:
         updated = run.job.info().mtime
         kind = str(yaml.safe_load(run.job.read())["model"]["kind"])
+    except FileNotFoundError:
+        if run.summary.exists() or has_model(run.model):
+            problems.append("job.yaml is missing.")
     except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError):
-        problems.append("job.yaml is missing or cannot be read.")
+        problems.append("job.yaml cannot be read.")
     try:
         updated = run.summary.info().mtime or updated
         summary = Summary.read(run.summary)

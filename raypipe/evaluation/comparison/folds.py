@@ -45,9 +45,7 @@ def different_task_error(what: str, values_by_run: dict[str, object]) -> InputEr
     )
 
 
-def choose_folds(
-    runs: list[tuple[ForecastRequest, Buckets, Periods]], horizon: int, count: int | None
-) -> SharedFolds:
+def choose_folds(runs: list[tuple[ForecastRequest, Buckets, Periods]], horizon: int, count: int | None) -> SharedFolds:
     """Place origins one `horizon` apart, as late as every run can forecast from.
 
     Without a `count`, it takes as many as fit after all validation periods, or else after all training periods, and at

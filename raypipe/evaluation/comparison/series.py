@@ -181,7 +181,9 @@ def _build_result(
     def chosen(errors: Errors) -> dict[str, float | None]:
         return {metric: getattr(errors, metric) for metric in metrics}
 
-    scores = [chosen(run.model) | {f"coverage_{name}": run.coverage[name] for name in output.intervals} for run in by_run]
+    scores = [
+        chosen(run.model) | {f"coverage_{name}": run.coverage[name] for name in output.intervals} for run in by_run
+    ]
     scores += [chosen(getattr(by_run[0], baseline)) for baseline in _ALL_BASELINES]
     return ScoredRuns(
         targets={output.targets[0]: TargetResult(scores, sums.paired)},
@@ -199,7 +201,9 @@ def _build_result(
 def _warnings(sums: _Sums, requests: dict[str, ForecastRequest], output: Output, horizon: int) -> list[str]:
     lines = []
     if any(request.job.window.max_prediction_length > horizon for request in requests.values()):
-        lines.append(f"The runs have different horizons, so each is scored on its first {format_count(horizon, 'step')}.")
+        lines.append(
+            f"The runs have different horizons, so each is scored on its first {format_count(horizon, 'step')}."
+        )
     if output.quantiles and any(request.output.quantiles != output.quantiles for request in requests.values()):
         lines.append(f"The quantile loss covers only the quantiles that all runs have: {output.quantiles}.")
     reasons = {"not_shared": "not all runs forecast them", "other_outcome": "the runs' data differ in their outcomes"}

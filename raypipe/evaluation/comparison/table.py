@@ -13,6 +13,7 @@ from raypipe.evaluation.backtest import not_finite_error
 from raypipe.evaluation.comparison.folds import different_task_error
 from raypipe.evaluation.comparison.paired import PairedSums
 from raypipe.evaluation.comparison.scored import FAIR_TEST_ADVICE, ScoredRuns, TargetResult
+from raypipe.evaluation.comparison.settings import comparable_settings
 from raypipe.evaluation.periods import Periods
 from raypipe.evaluation.table import ROW_PERIODS, error_terms, period_of_rows, score_targets
 from raypipe.executor import Executor
@@ -26,7 +27,6 @@ from raypipe.sources.filters import Selection
 from raypipe.sources.findings import Findings
 from raypipe.storage.run_folder import RunFolder
 from raypipe.units import format_count
-
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def request_shared_rows(
 
 
 def compare_tables(requests: dict[str, ForecastRequest], are_other_files: bool, executor: Executor) -> ScoredRuns:
-    """Score the runs, by name, on the rows of the fairest period. A row is in the least fair that any run puts it in."""
+    """Score the runs, by name, on the rows of the fairest period. A row has the least fair of its periods."""
     first = next(iter(requests.values()))
     work = partial(_sum_share, requests=list(requests.values()), are_other_files=are_other_files)
     by_period: dict[int, _Sums] = {}
@@ -153,15 +153,17 @@ def _sum_rows(rows: pa.Table, forecasts: list[np.ndarray], training_means: np.nd
 def _warnings(requests: dict[str, ForecastRequest], period: str, are_other_files: bool) -> list[str]:
     (first_name, first), *others = requests.items()
     lines = []
-    for key in ("filters", "weight") if are_other_files else ("path", "filters", "weight"):
-        if any(getattr(other.job.data, key) != getattr(first.job.data, key) for _, other in others):
-            lines.append(f"The runs differ in data.{key}. All are scored with that of {first_name}.")
+    for key in ["data.filters", "data.weight", *([] if are_other_files else ["data.path"])]:
+        if any(comparable_settings(other.job)[key] != comparable_settings(first.job)[key] for _, other in others):
+            lines.append(f"The runs differ in {key}. All are scored with that of {first_name}.")
     if are_other_files and not first.data.time:
         lines.append("Without a time column, it is not known whether the runs were trained on these rows.")
     elif period == "training":
         lines.append(f"At least one run was trained on the period of each row. {FAIR_TEST_ADVICE}")
     elif period == "validation":
-        chosen = [name for name, each in requests.items() if Periods.of(SavedModel.load(each.model)).validation_chose_weights]
+        chosen = [
+            name for name, each in requests.items() if Periods.of(SavedModel.load(each.model)).validation_chose_weights
+        ]
         if chosen:
-            lines.append(f"These are validation rows, and validation chose the weights of {', '.join(chosen)}. {FAIR_TEST_ADVICE}")
+            lines.append(f"Validation on such rows chose the weights of {', '.join(chosen)}. {FAIR_TEST_ADVICE}")
     return lines
