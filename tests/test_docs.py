@@ -24,7 +24,7 @@ from tests.helpers import sales_frame, write_files
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 IN_ORDER = {
-    "tutorial": ["tutorial.md"],
+    "tutorial": ["tutorial.md", "plots.md"],
     "own_data": ["README.md", "job-file.md", "your-data.md"],
     "retail": ["evaluation.md", "tuning.md", "pytorch-forecasting.md"],
     "python": ["runs.md", "demand.md"],
@@ -113,12 +113,12 @@ def run_examples(group):
 def test_the_tutorial_leads_to_a_model_that_beats_the_baselines_and_to_a_plot(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setenv("MPLBACKEND", "agg")
     run_examples("tutorial")
-    said = capfd.readouterr().out
+    said = "".join(capfd.readouterr())
     assert "The model beats every baseline" in said and "overlap" not in said
     assert len(pd.read_parquet("forecasts")) == 120 * 14
     assert Path("runs/sales/report.html").exists() and Path("forecast.png").stat().st_size > 10_000
+    assert "product-000" in Path("december.svg").read_text() and Path("runs/sales/training.png").exists()
 
 
 @pytest.fixture
