@@ -31,11 +31,11 @@ def milliseconds(call) -> float:
 def main(folder: Path) -> None:
     write_sales(folder / "data", SERIES, DAYS)
     window = {"max_encoder_length": HISTORY, "max_prediction_length": HORIZON}
-    job = write_job(folder, window=window, train={"max_steps": 20}, scale={"workers": 0})
+    job = write_job(folder, data={"domain": "real"}, window=window, train={"max_steps": 20}, scale={"workers": 0})
     run = raypipe.train(job, verbose=False)
     frame = pd.read_parquet(folder / "data/part-00000000.parquet")[DAYS - HISTORY - HORIZON : DAYS]
     stock = TemporalFusionTransformer.load_from_checkpoint(Path(run, "model.ckpt"))
-    _, dataset = run.to_pytorch_forecasting(frame)
+    frame = frame.assign(time_idx=frame.day.astype(int), sales=frame.sales.astype(float))  # as the stock model needs
     calls = {
         "Run.forecast": lambda: run.forecast(frame, DAYS - HORIZON, verbose=False),
         "stock predict": lambda: stock.predict(frame, mode="quantiles", trainer_kwargs=QUIET),

@@ -58,24 +58,26 @@ class Forecaster:
         ]
 
     def groups(self, queries: list[Query]) -> list[list[int]]:
-        """Queries can share a call if they have the same columns, times and origin, and no series in common."""
-        data, groups = self.data, defaultdict(list)
+        """Number the queries that can share a call: they are of one kind, and have no series in common."""
+        numbers_by_kind, series_by_kind = defaultdict(list), defaultdict(set)
         for number, query in enumerate(queries):
-            frame, times = query.frame, data.time_parts or [data.time]
-            if data.layout != "long" or not data.group_ids or not {*data.group_ids, *times, data.target} <= set(frame):
+            kind = self.kind_of(query)
+            if kind is None:
                 continue
-            key = (
-                query.origin,
-                str(frame.dtypes.to_dict()),
-                frame[times].assign(is_past=frame[data.target].notna()).drop_duplicates().to_json(orient="values"),
-            )
-            series = set(self.series_of(frame))
-            group = next((group for group in groups[key] if series.isdisjoint(group["series"])), None)
-            if group is None:
-                groups[key].append(group := {"series": set(), "numbers": []})
-            group["series"] |= series
-            group["numbers"].append(number)
-        return [group["numbers"] for alike in groups.values() for group in alike]
+            series = set(self.series_of(query.frame))
+            if series.isdisjoint(series_by_kind[kind]):
+                numbers_by_kind[kind].append(number)
+                series_by_kind[kind] |= series
+        return list(numbers_by_kind.values())
+
+    def kind_of(self, query: Query) -> tuple | None:
+        """The origin and the calendar may follow from all rows of a call, so the queries must agree in their times."""
+        data, frame = self.data, query.frame
+        times = data.time_parts or [data.time]
+        if data.layout != "long" or not data.group_ids or not {*data.group_ids, *times, data.target} <= set(frame):
+            return None
+        steps = frame[times].astype(str).assign(is_past=frame[data.target].notna())
+        return query.origin, tuple(frame.dtypes.items()), frozenset(steps.itertuples(index=False))
 
     def answer_together(self, queries: dict[int, Query]) -> dict[int, pd.DataFrame]:
         """A query that is left out here is answered alone, which finds its own cause."""

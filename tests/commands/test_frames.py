@@ -109,7 +109,7 @@ def test_a_wrong_frame_is_explained_and_leaves_no_copy(tmp_path, data, message):
 
 
 @pytest.mark.slow
-def test_a_ray_data_set_is_streamed(tmp_path, from_files, cluster, monkeypatch):
+def test_a_ray_data_set_is_streamed(tmp_path, from_files, shared_cluster, monkeypatch):
     import ray.data
 
     for name in ("materialize", "to_pandas", "take_all", "to_arrow_refs"):

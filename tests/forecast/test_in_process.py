@@ -4,6 +4,7 @@ import json
 import pickle
 import runpy
 import shutil
+import socket
 import subprocess
 import sys
 import urllib.error
@@ -136,10 +137,8 @@ def test_the_service_shares_a_call_and_answers_each_request_as_if_it_were_alone(
 
 
 @pytest.mark.slow
-def test_the_service_over_http(run, cluster, monkeypatch):
+def test_the_service_over_http(run, shared_cluster, monkeypatch):
     from ray import serve
-
-    from tests.network import free_port
 
     def post(content):
         try:
@@ -149,7 +148,8 @@ def test_the_service_over_http(run, cluster, monkeypatch):
             return error.code, json.load(error), 0
 
     monkeypatch.setenv("RUN", run.path)
-    port = free_port()
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
     serve.start(http_options={"host": "127.0.0.1", "port": port})
     try:
         serve.run(runpy.run_path(SERVE, run_name="__main__")["app"])
