@@ -27,7 +27,7 @@ IN_ORDER = {
     "tutorial": ["tutorial.md", "plots.md"],
     "own_data": ["README.md", "job-file.md", "your-data.md"],
     "retail": ["evaluation.md", "tuning.md", "pytorch-forecasting.md"],
-    "python": ["runs.md", "demand.md"],
+    "python": ["runs.md", "demand.md", "frames.md"],
     "other_models": ["tables.md", "formats.md", "wide-files.md", "own-module.md"],
 }
 # tests/faults/test_submitted.py does as the first does on one machine, and tests/models/test_plugin.py as the last.
@@ -98,9 +98,10 @@ def test_each_page_with_commands_or_programs_is_run():
 
 def run_examples(group):
     for page in (next(each for each in PAGES if each.name == name) for name in IN_ORDER[group]):
+        names = {}  # a page's programs continue each other
         for language, text in blocks(page, "sh", "python", "yaml"):
             if language == "python":
-                exec(text, {})
+                exec(text, names)
             elif language == "yaml" and page.name in JOB_FILES:
                 Path(JOB_FILES[page.name]).write_text(text)
             elif language == "sh":

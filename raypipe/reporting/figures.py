@@ -123,9 +123,11 @@ def _set_up_time_axis(axes: Axes, steps: np.ndarray, request: ForecastRequest) -
         axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True, min_n_ticks=1))
         axes.xaxis.set_major_formatter("{x:.0f}")
         return grid.times(steps)
-    locator = dates.AutoDateLocator(minticks=4, maxticks=9)
+    locator = dates.AutoDateLocator(minticks=3, maxticks=8)
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    formatter = dates.AutoDateFormatter(locator)
+    formatter.scaled[1 / 24] = formatter.scaled[1 / (24 * 60)] = "%Y-%m-%d\n%H:%M"  # by the days between the ticks
+    axes.xaxis.set_major_formatter(formatter)
     return grid.wall_times(steps).astype("M8[us]")
 
 
@@ -159,6 +161,7 @@ def _label(axes: Axes, title: str, y_label: str) -> None:
     axes.set_title(title, loc="left", fontsize="medium", **_AS_PLAIN_TEXT)
     axes.set_ylabel(escape_controls(y_label), **_AS_PLAIN_TEXT)
     axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(x=0.02)
     axes.grid(axis="y", alpha=0.25)
 
 

@@ -149,14 +149,12 @@ def test_tables_without_a_time_are_scored_on_the_rows_that_both_held_out(tmp_pat
     assert 50 < result.points < 100  # each holds out its own half of the 300
 
 
-@pytest.mark.parametrize("series", [8, 3000])
-@pytest.mark.parametrize("metric", ["mae", "rmse"])
-def test_the_interval_holds_the_true_difference_95_times_in_100(series, metric):
-    random, held = np.random.default_rng(1), 0
+@pytest.mark.parametrize("series", [8, 2000])
+def test_the_interval_holds_the_true_difference_95_times_in_100(series):
+    random, held = np.random.default_rng(1), np.zeros(2)
     for _ in range(400):
         errors = np.abs(random.normal(size=(series, 2))) * random.lognormal(0, 0.5, (series, 1))
         units = np.arange(series)
         sums = PairedSums.of(units, units, np.ones(series), np.stack([errors, errors**2], axis=-1))
-        difference = sums.difference(0, 1, metric)
-        held += difference.low <= 0 <= difference.high
-    assert 0.91 < held / 400 < 0.98
+        held += [each.low <= 0 <= each.high for each in (sums.difference(0, 1, "mae"), sums.difference(0, 1, "rmse"))]
+    assert held / 400 == pytest.approx(0.95, abs=0.035)

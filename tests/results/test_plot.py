@@ -105,7 +105,7 @@ def test_a_users_text_is_no_formula(tmp_path):
         (pd.period_range("2022-01", periods=24, freq="M"), "2024"),
         ([f"FY{year}-P{period:02d}" for year in (2022, 2023) for period in range(1, 14)], "FY2024-P0"),
         (pd.bdate_range("2024-01-01", periods=30), "2024-02-"),
-        (pd.date_range("2024-01-01", periods=20, freq="h", tz="Asia/Tokyo"), "20:00"),
+        (pd.date_range("2024-01-01", periods=20, freq="h", tz="Asia/Tokyo"), "2024-01-01\n21:00"),
         (range(7_000_000_000, 7_000_000_020), "70000000"),
     ],
     ids=["periods", "fiscal", "weekdays", "zone", "integers"],
