@@ -166,9 +166,9 @@ def _label(axes: Axes, title: str, y_label: str) -> None:
 
 
 def _add_legend(figure: Figure) -> None:
-    handles = {}
+    handles: dict[str, Any] = {}
     for axes in figure.axes:
         handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     figure.legend(
-        handles.values(), handles.keys(), loc="outside upper center", ncols=7, frameon=False, fontsize="small"
+        list(handles.values()), list(handles), loc="outside upper center", ncols=7, frameon=False, fontsize="small"
     )

@@ -72,7 +72,7 @@ def read_overview(run: RunFolder) -> RunOverview:
         problems.append("Its model is missing.")
     if problems:
         return RunOverview(run.root.name, "damaged", kind, updated, " ".join(problems), summary)
-    return RunOverview(run.root.name, _status(run, summary), kind, updated, summary and summary.error, summary)
+    return RunOverview(run.root.name, _status(run, summary), kind, updated, summary.error if summary else None, summary)
 
 
 def _status(run: RunFolder, summary: Summary | None) -> str:
