@@ -22,6 +22,7 @@ from raypipe.job.kinds import settings_class
 from raypipe.job.model import MeanAndQuantileSettings, ModelSettings
 from raypipe.job.scale import ScaleSettings
 from raypipe.job.section import Affects, Section
+from raypipe.job.track import TrackSettings
 from raypipe.job.train import TrainSettings
 from raypipe.job.tune import TuneSettings
 from raypipe.job.validation import ValidationSettings
@@ -52,6 +53,7 @@ class Job(Section):
         train: The batch size, the length of training, the optimizer and the checkpoints.
         scale: The number of workers, and the CPUs or GPUs that they use.
         tune: The settings that `raypipe.tune` searches.
+        track: The MLflow server and the Lightning loggers that get the run's settings and results.
 
     Raises:
         InputError: A key is unknown or missing, or a value is wrong. The message has a line for each such key.
@@ -70,6 +72,7 @@ class Job(Section):
     train: TrainSettings = Field(default_factory=TrainSettings)
     scale: ScaleSettings = Field(default_factory=ScaleSettings)
     tune: TuneSettings = Field(default_factory=TuneSettings)
+    track: TrackSettings = Field(default_factory=TrackSettings)
 
     def __init__(self, /, **settings: Any) -> None:
         given = {key: value for key, value in settings.items() if value is not None}

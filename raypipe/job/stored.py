@@ -5,6 +5,7 @@ from typing import Any
 import yaml
 
 from raypipe.job import Job
+from raypipe.job.component import without_credentials
 from raypipe.storage.location import Location, portable_path
 
 
@@ -14,6 +15,8 @@ def stored_settings(job: Job) -> dict[str, Any]:
     if job.train.init_from:
         settings["train"]["init_from"] = portable_path(job.train.init_from)
     settings["data"] |= job.data.converted_paths(portable_path)
+    settings["train"]["callbacks"] = without_credentials(settings["train"]["callbacks"])
+    settings["track"] = without_credentials(settings["track"])
     return settings | {"storage": portable_path(job.storage)}
 
 

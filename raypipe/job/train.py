@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from raypipe.job.component import Components
 from raypipe.job.section import Affects, Section
 from raypipe.job.values import NonNegativeCount, PathText, PositiveCount, Text, parse_duration
 
@@ -81,6 +82,10 @@ class TrainSettings(Section):
     refit: Annotated[bool, Affects.NOTHING] = False
     """Whether the run ends by [training on the held-out period too](demand.md#refitting), which is the newest data. Its
     scores and calibration stay those from before.
+    """
+    callbacks: Annotated[Components, Affects.NOTHING] = []
+    """The [Lightning callbacks](tracking.md#callbacks) that run on each worker. Each is the name of a class, or
+    `{class_path: …, init_args: {…}}`.
     """
 
     @field_validator("max_epochs", "max_steps", mode="before")

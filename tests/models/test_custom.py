@@ -95,7 +95,7 @@ def test_a_class_that_no_import_finds_travels_with_the_job(tmp_path):
 
     program = (
         "import pickle, sys; job = pickle.loads(sys.stdin.buffer.read()); assert 'torch' not in sys.modules\n"
-        "from raypipe.models.custom import code; print(code.load(job.model.kind, '').answer)"
+        "from raypipe.job import code; print(code.load(job.model.kind, '').answer)"
     )
     job = cloudpickle.dumps(Job(**linear_job(tmp_path, kind=Local).model_dump()))
     assert subprocess.run([sys.executable, "-c", program], input=job, capture_output=True).stdout == b"42\n"

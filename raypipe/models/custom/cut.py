@@ -8,7 +8,7 @@ from typing_extensions import override
 from raypipe.dataset.packing import Arrays
 from raypipe.dataset.split import Split
 from raypipe.errors import InputError
-from raypipe.models.custom import code
+from raypipe.job import code
 from raypipe.models.custom.settings import Settings
 from raypipe.windows.cut import Cutter
 

@@ -6,7 +6,7 @@ from typing_extensions import override
 
 from raypipe.dataset.encoders import Encoders, Scaler
 from raypipe.dataset.target.profile import TargetProfile
-from raypipe.models.custom import code
+from raypipe.job import code
 from raypipe.models.custom.cut import TransformingCutter
 from raypipe.models.custom.settings import Settings
 from raypipe.models.kind import ModelKind

@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, ConfigDict, JsonValue
 from typing_extensions import override
 
+from raypipe.job import code
 from raypipe.job.data import DataSettings, Layout
 from raypipe.job.model import ModelSettings, Quantiles
 from raypipe.job.train import TrainSettings
 from raypipe.job.window import WindowSettings
-from raypipe.models.custom import code
 
 Name = Annotated[str, BeforeValidator(code.name_and_register)]
 

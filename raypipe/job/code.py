@@ -55,6 +55,11 @@ def load(name: str, setting: str) -> Any:
         ) from None
 
 
+def descends_from(value: Any, base_name: str) -> bool:
+    """Check for a base class by its name, since `lightning` and `pytorch_lightning` each have their own."""
+    return isinstance(value, type) and any(base.__name__ == base_name for base in value.__mro__)
+
+
 def pickle_user_code(names: dict[str, str]) -> dict[str, bytes]:
     """Pickle the code that another process could not import. `names` has a name for each setting."""
     # Ray has a copy of cloudpickle, with which the user may have registered modules to send by value.
