@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from raypipe.cluster.gpus.choice import wants_gpus
 from raypipe.commands.context import CommandContext, Workload, open_context
@@ -18,6 +19,8 @@ from raypipe.storage.lease import LeaseTaken, hold_lease
 from raypipe.storage.location import Location, require_writable, without_secrets
 from raypipe.storage.outages import explain_storage_failures
 from raypipe.storage.run_folder import RunFolder, has_model
+from raypipe.tracking.session import require_trackers, track_training, update_mlflow
+from raypipe.training.callbacks import make_callbacks
 from raypipe.training.driver.in_process import InProcessLauncher
 from raypipe.training.driver.monitor import Ending
 from raypipe.training.driver.run import Driver, Launcher, TrialOptions
@@ -47,19 +50,27 @@ def _settle_refit(job: Job, address: str | None, console: Console) -> None:
         else:
             run.refit.root.remove()
         write_exports(SavedModel.load(run.final_model()), run.root)
+        update_mlflow(job, run, console)
 
 
 @contextmanager
 def open_training_context(job: Job, address: str | None, console: Console) -> Iterator[CommandContext]:
     """Make the checks that need no cluster, and hold the run's lease for the length of the block."""
     source, run, kind = check_source(job), RunFolder.of(job), kind_of(job)
-    kind.require_usable()
+    require_users_code(job)
     if job.train.refit and kind.framework != "torch":
         raise InputError("train.refit does not apply to xgboost. Remove it, and train again with validation.length: 0.")
     require_writable(run.root, "storage")
     workload = Workload(job, source, Location.of(job.storage), "storage", trains_on_ray=job.scale.workers != 0)
     with hold_run(run.root), open_context(workload, address, console, run.root) as context:
         yield context
+
+
+def require_users_code(job: Job) -> None:
+    """Refuse a model, a callback or a tracker that cannot be loaded or made."""
+    require_trackers(job)  # first, so that MLflow is not imported by other code, with its telemetry on
+    kind_of(job).require_usable()
+    make_callbacks(job)
 
 
 def train_in(context: CommandContext, trial: TrialOptions | None = None) -> tuple[Manifest, Ending]:
@@ -69,9 +80,10 @@ def train_in(context: CommandContext, trial: TrialOptions | None = None) -> tupl
     if not has_model(RunFolder.of(context.job).model):  # a finished run may have nothing to do, on any machine
         require_gpus(context)
     manifest = load_or_prepare(context)
+    track = partial(track_training, context.job, context.spool, context.console)
     if context.workload.trains_on_ray:
-        return manifest, driver.run(manifest, lambda: _on_ray(context, trial))
-    return manifest, driver.run(manifest, lambda: InProcessLauncher(context.job, context.console.info))
+        return manifest, driver.run(manifest, lambda: _on_ray(context, trial), track)
+    return manifest, driver.run(manifest, lambda: InProcessLauncher(context.job, context.console.info), track)
 
 
 def require_gpus(context: CommandContext) -> None:

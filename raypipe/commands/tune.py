@@ -5,7 +5,7 @@ import shlex
 from raypipe.commands.context import CommandContext, Workload, open_context
 from raypipe.commands.prepare import check_source, load_or_prepare
 from raypipe.commands.resolve import resolve_job
-from raypipe.commands.train import hold_run, open_training_context, require_gpus, train_in
+from raypipe.commands.train import hold_run, open_training_context, require_gpus, require_users_code, train_in
 from raypipe.console import Console
 from raypipe.dataset.cache import Cache, Manifest
 from raypipe.errors import InputError, RaypipeError
@@ -27,7 +27,7 @@ def tune(job: Job, address: str | None, console: Console) -> Job:
     job = resolve_search(job)
     file = search_file(job)
     search, source, folder = Search.of(job, file), check_source(job), file.parent
-    kind_of(job).require_usable()
+    require_users_code(job)
     require_writable(folder, "storage")
     workload = Workload(job, source, Location.of(job.storage), "storage", trains_on_ray=True)
     with hold_run(folder), open_context(workload, address, console, folder) as context:

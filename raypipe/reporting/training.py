@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from raypipe.reporting.charts import Chart, Line, downsample_line
 from raypipe.storage.run_folder import METRICS, RunFolder
+from raypipe.training.events import OWN_COLUMNS
 from raypipe.training.summary import Summary
 from raypipe.units import format_bytes, format_duration
 
 _SPEED_WINDOW_STEPS = 10  # the speed is measured over this many steps
+_MAX_LOGGED_CHARTS = 8
 
 
 def training_content(folder: RunFolder) -> dict[str, Any]:
@@ -34,7 +36,7 @@ def _read_steps(folder: RunFolder) -> pd.DataFrame:
 
 
 def _training_charts(steps: pd.DataFrame) -> list[Chart]:
-    """Chart the losses and the speed. A line or a chart that has no values is left out."""
+    """Chart the losses, the speed and what the user's code logged. A line or a chart that has no values is left out."""
     if steps.empty:
         return []
 
@@ -54,6 +56,8 @@ def _training_charts(steps: pd.DataFrame) -> list[Chart]:
         Chart("Loss", "Step", loss_lines, marks, from_zero=True),
         Chart("Steps a second, by the clock", "Step", speed_lines, marks, from_zero=True),
     ]
+    for name in [name for name in steps if name not in OWN_COLUMNS][:_MAX_LOGGED_CHARTS]:
+        charts.append(Chart(name, "Step", line_if_known("", "model", steps[name]), marks, from_zero=False))
     return [chart for chart in charts if chart.lines]
 
 

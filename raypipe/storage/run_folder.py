@@ -9,6 +9,7 @@ from raypipe.storage.location import Location
 
 IMPORTANCES = "feature_importances.csv"
 LOG = "ray.log"
+LOGGERS = "loggers"
 METRICS = "metrics.csv"
 REFIT = "refit"
 TENSORBOARD = "tensorboard"
@@ -80,6 +81,11 @@ class RunFolder:
     def report(self) -> Location:
         """The web page that describes the run."""
         return self.root / "report.html"
+
+    @property
+    def tracking(self) -> Location:
+        """The file that says which MLflow run continues this one."""
+        return self.root / "tracking.json"
 
     @property
     def checkpoints(self) -> Location:

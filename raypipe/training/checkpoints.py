@@ -3,9 +3,9 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import safetensors.numpy
@@ -14,25 +14,28 @@ from raypipe.dataset.packing import Arrays
 from raypipe.errors import RaypipeError
 from raypipe.job.train import TrainSettings
 from raypipe.job.values import parse_duration
-from raypipe.storage.documents import Document, NewerFormatError
+from raypipe.storage.documents import Document, Migration, NewerFormatError
 from raypipe.storage.location import PARTIAL_PREFIX, Location
 from raypipe.training.progress import Progress
 from raypipe.windows.plan import PLAN_VERSION
 
 _CHECKPOINTS_TO_KEEP = 3
-_ARRAY_GROUPS = ("weights", "best_weights", "optimizer", "mean_weights")
+_ARRAY_GROUPS = ("weights", "best_weights", "optimizer", "mean_weights", "callbacks")
 
 
 class CheckpointState(Document):
     """The part of a checkpoint that is stored as JSON: the job, the data that it read, and its progress."""
 
-    format_version: int = 1
+    format_version: int = 2
     plan_version: int = PLAN_VERSION
     job: dict[str, Any]
     data_fingerprint: str
     data_description: str
     progress: Progress
     precision: dict[str, Any] = {}  # the state of the loss scaler, if the precision is 16-mixed
+
+    # Version 2 added `Progress.should_stop` and `Checkpoint.callbacks`, whose defaults fit version 1.
+    migrations: ClassVar[Mapping[int, Migration]] = {1: lambda content: content}
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,14 @@ class Checkpoint:
     best_weights: Arrays  # empty before the first validation; a run without validation has its final average here
     optimizer: Arrays  # the keys are "<parameter number>/<name>"
     mean_weights: Arrays = field(default_factory=dict)  # the running average of train.average_weights
+    callbacks: Arrays = field(default_factory=dict)  # the state of each of train.callbacks, as bytes
+
+    def resumed_by(self, job: dict[str, Any]) -> "Checkpoint":
+        """Adapt the checkpoint to a job, given in its stored form. Other callbacks lift the stop that one asked for."""
+        progress = self.state.progress
+        if self.state.job.get("train", {}).get("callbacks") != job["train"]["callbacks"]:
+            progress = progress.model_copy(update={"should_stop": False})
+        return replace(self, state=self.state.model_copy(update={"job": job, "progress": progress}))
 
     def to_bytes(self) -> bytes:
         """Serialise the checkpoint as the content of a safetensors file."""

@@ -7,6 +7,9 @@ import psutil
 
 from raypipe.errors import RaypipeError
 
+# The columns of metrics.csv that raypipe fills. Only some runs have the last.
+OWN_COLUMNS = ("time", "step", "epoch", "workers", "train_loss", "val_loss", "learning_rate", "start", "val_r2")
+
 
 @dataclass(frozen=True)
 class Worker:
@@ -41,6 +44,7 @@ class Stepped:
     training_seconds: float = 0.0  # of the whole run, as `train.max_time` counts them
     val_r2: float | None = None  # the mean over a table's targets
     memory_bytes: int = field(default_factory=lambda: psutil.Process().memory_info().rss)
+    logged: dict[str, float] = field(default_factory=dict)  # by the user's module and callbacks
 
 
 @dataclass(frozen=True)

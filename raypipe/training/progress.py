@@ -23,6 +23,7 @@ class Progress(BaseModel):
     learning_rate_cuts: int = 0
     r2: dict[str, float] = {}  # of each target of a table, at the last validation
     best_r2: dict[str, float] = {}  # the same, at the best validation
+    should_stop: bool = False  # the user's module or a callback has set `trainer.should_stop`
 
     def note_validation(self, loss: float | None, train: TrainSettings, r2: dict[str, float] | None = None) -> bool:
         """Record the result of a validation, and return whether it is the best so far.
@@ -53,13 +54,13 @@ class Progress(BaseModel):
         return self.seconds >= schedule.max_seconds
 
     def owes_validation(self, schedule: StepSchedule) -> bool:
-        """Check whether a validation is due after the current step, by the schedule or because time is up."""
-        is_last_by_time = self.out_of_time(schedule) and bool(schedule.validation_counts.any())
-        return self.validated_step < self.step and (schedule.validates_after(self.step) or is_last_by_time)
+        """Check whether a validation is due after the current step, by the schedule or because training ends here."""
+        is_last = (self.out_of_time(schedule) or self.should_stop) and bool(schedule.validation_counts.any())
+        return self.validated_step < self.step and (schedule.validates_after(self.step) or is_last)
 
     def is_finished(self, job: Job, schedule: StepSchedule) -> bool:
         """Check whether training is over: it stopped early, or it has reached a limit and is validated."""
-        is_at_limit = self.step >= schedule.last_step or self.out_of_time(schedule)
+        is_at_limit = self.step >= schedule.last_step or self.out_of_time(schedule) or self.should_stop
         return self.out_of_patience(job) or (is_at_limit and not self.owes_validation(schedule))
 
     def learning_rate(self, train: TrainSettings, last_step: int) -> float:

@@ -4,7 +4,8 @@ raypipe's own LightningModule calls the user's, so that the loss is exact on any
 """
 
 import inspect
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -12,8 +13,7 @@ from typing_extensions import override
 
 from raypipe.dataset.encoders import Encoders
 from raypipe.errors import InputError
-from raypipe.job import Job
-from raypipe.models.custom import code
+from raypipe.job import Job, code
 from raypipe.models.custom.settings import Settings
 from raypipe.models.output import MEDIAN
 from raypipe.models.sizes import Sizes
@@ -27,7 +27,7 @@ def load_module_class(settings: Settings) -> type:
     """Load the class that `model.kind` names. Raises InputError unless raypipe can build and train it."""
     name = settings.kind
     module_class = code.load(name, "model.kind")
-    if not _is_lightning_module(module_class):
+    if not code.descends_from(module_class, "LightningModule"):
         raise InputError(f"model.kind names {name}, which is no LightningModule. Give a subclass of that.")
     can_train = _user_defines(module_class, "training_step")
     can_predict = _user_defines(module_class, "forward") or _user_defines(module_class, "predict_step")
@@ -54,16 +54,45 @@ class Network(Model):
         if job.data.layout == "table":
             self._forecast_shape = (sizes.targets,)
             self._forecast_axes = "row, target"
-            self._id_key = "row"
+            self.id_key = "row"
         else:
             self._forecast_shape = (sizes.horizon, len(settings.quantiles or [MEDIAN]))
             self._forecast_axes = "window, horizon, quantile"
-            self._id_key = "series"
+            self.id_key = "series"
 
         self.module = module_class(**_constructor_arguments(module_class, settings, sizes))
-        self.module.log = self.module.log_dict = _do_nothing  # they work only in a module that a Trainer runs
+        self.batch_index = 0  # training sets it
+        self._log_prefix = ""
+        for module in self._lightning_modules():
+            module.log = module.log_dict = _do_nothing  # a forecast records nothing
         if not self.module.automatic_optimization:
             raise InputError(f"{self.name} optimizes by hand. Return the loss from training_step instead.")
+
+    def attach(self, trainer: Any, record: Callable[..., None]) -> None:
+        """Give the user's module its `self.trainer`, and send its calls of `self.log` to `record`."""
+
+        @torch.compiler.disable
+        def log(name: str, value: Any, *_: Any, **options: Any) -> None:
+            record(f"{self._log_prefix}{name}", value, **options)
+
+        @torch.compiler.disable
+        def log_dict(dictionary: Mapping[str, Any], *_: Any, **options: Any) -> None:
+            for name, value in dictionary.items():
+                log(name, value, **options)
+
+        for module in self._lightning_modules():
+            module.trainer, module.log, module.log_dict = trainer, log, log_dict
+
+    @override
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Keep `self.device` true. Each of Lightning's two packages does so only for modules of its own."""
+        device = fn(torch.empty(0, device=self.module.device)).device
+        for module in self._lightning_modules():
+            module._device = device
+        return super()._apply(fn, recurse)
+
+    def _lightning_modules(self) -> list[Any]:
+        return [module for module in self.module.modules() if code.descends_from(type(module), "LightningModule")]
 
     @override
     def own_optimizer(self) -> torch.optim.Optimizer | None:
@@ -109,7 +138,7 @@ class Network(Model):
         method = getattr(self.module, method_name)
         batch_copy = {key: values.clone() for key, values in batch.items()}
         takes_batch_index = method_name != "forward" and len(inspect.signature(method).parameters) > 1
-        return method(batch_copy, 0) if takes_batch_index else method(batch_copy)
+        return method(batch_copy, self.batch_index) if takes_batch_index else method(batch_copy)
 
     def _compute_loss(self, batch: Batch) -> Any:
         """Get the loss from `training_step`, or in validation from `validation_step` if that returns one."""
@@ -117,23 +146,20 @@ class Network(Model):
         if not self.training and _user_defines(type(self.module), "validation_step"):
             result = self._call_module("validation_step", batch)
         if result is None:
+            self._log_prefix = "" if self.training else "val_"
             result = self._call_module("training_step", batch)
+            self._log_prefix = ""
         return result.get("loss") if isinstance(result, dict) else result
 
     def _totals_of_mean(self, loss: Tensor, batch: Batch) -> Tensor:
         """Weight a batch's mean loss by its number of windows. A worker with none has a stand-in, whose id is -1."""
-        is_real = batch[self._id_key] >= 0  # [window]
+        is_real = batch[self.id_key] >= 0  # [window]
         if len(is_real) == 1 and not is_real.any():  # a stand-in comes alone, and asking a GPU would stall it
             # A weighted mean over a stand-in is 0 / 0, and that NaN would spread to every gradient.
             # Replace it with a zero that depends on the parameters, so that a backward pass can run.
             sums = [parameter.sum() for parameter in self.parameters() if parameter.requires_grad]
             loss = torch.stack(sums).sum() * 0
         return weighted_totals(loss, is_real)
-
-
-def _is_lightning_module(value: Any) -> bool:
-    """Compare the base classes by name, since the packages `lightning` and `pytorch_lightning` each have their own."""
-    return isinstance(value, type) and any(base.__name__ == "LightningModule" for base in value.__mro__)
 
 
 def _user_defines(module_class: type, method_name: str) -> bool:

@@ -120,8 +120,9 @@ class _InProcessHost(WorkerHost):
     def scratch_folder(self) -> Path:
         return Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="raypipe-")))
 
-    def _on_signal(self, *_: Any) -> None:
+    def _on_signal(self, number: int, *_: Any) -> None:
         """The first asks for a checkpoint, if there are steps to save. A second does not wait for it."""
+        self._monitor.stop_signal = number
         if self._has_signal or not self._monitor.has_steps:
             self.must_stop_at_once = True
             raise _StopAtOnce

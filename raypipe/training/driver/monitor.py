@@ -1,6 +1,7 @@
 """What the driver does with the workers' reports, wherever the workers run."""
 
 import math
+import signal
 from enum import Enum, auto
 
 from raypipe.cluster.sizing import Sizing
@@ -30,6 +31,7 @@ class Monitor:
     ) -> None:
         self.records, self.console = records, console
         self.is_due_to_pause = False
+        self.stop_signal: int | None = None  # the last that asked training to stop
         self._schedule, self._sizing, self._pause_after = schedule, sizing, pause_after
         self._recent = RecentSteps()
         self._has_started = self._has_told_duration = False
@@ -71,7 +73,9 @@ class Monitor:
 
     def on_stop_requested(self) -> None:
         """The workers have been asked to save a checkpoint and end."""
-        if not self.is_due_to_pause:
+        if self.stop_signal == signal.SIGTERM:
+            self.console.info("Got SIGTERM. Stopping after a checkpoint.")
+        elif not self.is_due_to_pause:
             self.console.info("Stopping after a checkpoint. Press Ctrl-C again to stop at once.")
         self.records.summary.status = "interrupted"  # in case SIGKILL follows
         self.records.write()

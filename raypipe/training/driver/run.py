@@ -1,6 +1,7 @@
 """One command's training of a run, from its prepared data to the saved model."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -33,6 +34,10 @@ if TYPE_CHECKING:
     from raypipe.cluster.blocks import HeldBlocks
 
 
+# Feeds the trackers for a block, which trains on from this step. The step is None if there is nothing left to do.
+Track = Callable[[int | None], AbstractContextManager[None]]
+
+
 @dataclass(frozen=True)
 class TrialOptions:
     """What makes a run a trial of a search."""
@@ -60,6 +65,8 @@ class Driver:
         self._checkpoint = self._newest_checkpoint()
         self._card = read_card(self._folder.model) if has_model(self._folder.model) else None
         self._earlier = self._checkpoint.state if self._checkpoint else self._card
+        if self._checkpoint:
+            self._checkpoint = self._checkpoint.resumed_by(stored_settings(job))
 
     def require_resumable(self) -> None:
         """Refuse settings that the run's earlier steps do not fit. Call it before the data is prepared."""
@@ -67,7 +74,7 @@ class Driver:
             require_same_settings(self._earlier.job, self._job, self._folder.root)
             require_same_parent(self._earlier.job, self._job, self._folder)
 
-    def run(self, manifest: Manifest, make_launcher: Callable[[], Launcher]) -> Ending:
+    def run(self, manifest: Manifest, make_launcher: Callable[[], Launcher], track: Track) -> Ending:
         """Train on the prepared data. The launcher is made only if there are steps to take.
 
         Raises KeyboardInterrupt if the user interrupts, once the run's records are in order.
@@ -78,9 +85,25 @@ class Driver:
         if manifest.profile:
             kind.require_suitable_target(manifest.profile)
         schedule = kind.schedule(manifest)
-        if not self._is_done(schedule):
-            if self._train(manifest, schedule, make_launcher) is Ending.PAUSED:
+        progress = self._checkpoint.state.progress if self._checkpoint else Progress()
+        is_done = self._is_done(schedule)
+        with track(None if is_done else progress.step):
+            if is_done:
+                self._explain_why_done(schedule, progress)
+            elif self._train(manifest, schedule, make_launcher) is Ending.PAUSED:
                 return Ending.PAUSED
+        message = f"The model is in {self._folder.model.shown()}"
+        if kind.export_names:
+            message += f", and exported to {' and '.join((root / name).shown() for name in kind.export_names)}"
+        self._console.info(f"{message}.")
+        return Ending.FINISHED
+
+    def _explain_why_done(self, schedule: StepSchedule, progress: Progress) -> None:
+        if self._summary.stopped_early and progress.should_stop:
+            self._console.info(
+                "Nothing to do: trainer.should_stop ended the run; change train.callbacks to train on, "
+                "or begin a new run from it with train.init_from."
+            )
         elif self._summary.stopped_early:
             self._console.info("Nothing to do: the run stopped early; raise validation.patience to train on.")
         elif self._summary.steps < schedule.last_step:
@@ -89,11 +112,6 @@ class Driver:
             self._console.info(
                 "Nothing to do: the run is finished; raise train.max_epochs or train.max_steps to train on."
             )
-        message = f"The model is in {self._folder.model.shown()}"
-        if kind.export_names:
-            message += f", and exported to {' and '.join((root / name).shown() for name in kind.export_names)}"
-        self._console.info(f"{message}.")
-        return Ending.FINISHED
 
     def _newest_checkpoint(self) -> Checkpoint | None:
         return newest_checkpoint(self._folder.checkpoints, self._console.warn)
@@ -202,7 +220,7 @@ class Driver:
     def _conclude_finished(self, records: Records, progress: Progress, schedule: StepSchedule) -> None:
         summary, console, keeps_best = self._summary, self._console, self._job.validation.keep == "best"
         has_steps_left = progress.step < schedule.last_step
-        summary.stopped_early = has_steps_left and progress.out_of_patience(self._job)
+        summary.stopped_early = has_steps_left and (progress.out_of_patience(self._job) or progress.should_stop)
         summary.val_r2 = progress.best_r2 if keeps_best else progress.r2
         records.conclude("finished", progress)
         ending, steps = "Finished", format_count(progress.step, "step")

@@ -56,8 +56,9 @@ class Supervisor:
             return Ending.FINISHED
         return Ending.INTERRUPTED if self._is_interrupted else Ending.PAUSED
 
-    def _on_signal(self, *_: Any) -> None:
+    def _on_signal(self, number: int, *_: Any) -> None:
         """The first asks for a checkpoint, if there are steps to save. A second does not wait for it."""
+        self._monitor.stop_signal = number
         waits = self._monitor.has_steps and self._stop_deadline is None
         self._stop_deadline = time.monotonic() + (_STOP_GRACE_S if waits else 0)
         self._is_interrupted = True

@@ -5,12 +5,14 @@ start at any step.
 
 On a GPU, a step's outcome is read once the next step is queued, so that the GPU always has work. Before a validation or
 a checkpoint, all outcomes are read. All ranks decide this from the schedule and from outcomes, and so decide alike.
+With `train.callbacks`, each outcome is read at once, since they are shown it.
 """
 
 import time
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import lightning
 import numpy as np
@@ -23,11 +25,14 @@ from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.storage.run_folder import RunFolder
 from raypipe.training.audit import Audit, publish_audit
 from raypipe.training.checkpoints import Checkpoint, checkpoint_write_error, is_checkpoint_due, save_checkpoint
-from raypipe.training.events import Stepped, Validating
+from raypipe.training.events import Stepped, Validating, Warned
 from raypipe.training.worker.averaging import WeightAverage
 from raypipe.training.worker.host import WorkerHost
+from raypipe.training.worker.logged import Entry, combine, on_host
 from raypipe.training.worker.module import TrainingModule
 from raypipe.training.worker.outcome import AfterStep, StepOutcome, divergence_error
+from raypipe.training.worker.trainer import RunTrainer
+from raypipe.training.worker.user_callbacks import UserCallbacks
 from raypipe.windows.stream import BatchStream
 
 
@@ -58,12 +63,16 @@ class StepCallback(lightning.Callback):
         self.best_weights = start.best_weights
         self._averages_weights = self.job.train.average_weights and self.job.validation.keep == "best"
         self._batch: Arrays = {}
-        self._unreported: tuple[Stepped, StepOutcome] | None = None  # a step that a GPU may still be working on
+        self._unreported: tuple[Stepped, StepOutcome, list[Entry]] | None = None  # a GPU may still work on it
         self._learning_rate_factors: list[float] = []  # by parameter group
         self._saved_at = time.monotonic()
         self._step_began_at = self._clock_zero = 0.0
         self._waited_s_before_step = 0.0
+        self._wants_to_finish = False
+        self.callbacks = UserCallbacks(self.job, module)
         module.get_local_requests = self._local_requests
+        module.before_clipping = partial(self.callbacks.call, "on_before_optimizer_step")
+        module.logged.warn = lambda text: host.tell(Warned(text))
 
     def __len__(self) -> int:
         return max(self.schedule.last_step - self.start.state.progress.step, 1)
@@ -86,10 +95,24 @@ class StepCallback(lightning.Callback):
 
     def _local_requests(self) -> AfterStep:
         """Return what this rank wants after the current step. All that follows from a clock is left to rank 0."""
+        requests = AfterStep(
+            stop=self.host.is_asked_to_stop, finish=self._take_should_stop(), gather_logged=bool(self.module.logged)
+        )
         if self.schedule.rank != 0:
-            return AfterStep(stop=self.host.is_asked_to_stop)
+            return requests
         is_due = is_checkpoint_due(self.job.train, self.progress.step + 1, self._saved_at)
-        return AfterStep(is_due, self.host.is_asked_to_stop, seconds=time.monotonic() - self._clock_zero)
+        return replace(requests, checkpoint=is_due, seconds=time.monotonic() - self._clock_zero)
+
+    def _take_should_stop(self) -> bool:
+        """Tell whether the user's code has set `trainer.should_stop`. It is cleared, or this rank would leave alone."""
+        trainer = self.module.trainer
+        self._wants_to_finish |= trainer.should_stop
+        trainer.should_stop = False
+        return self._wants_to_finish
+
+    @override
+    def on_fit_start(self, *_: Any) -> None:
+        self._take_should_stop()  # or Lightning would skip training, and there would be no checkpoint
 
     @override
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
@@ -100,8 +123,13 @@ class StepCallback(lightning.Callback):
         saved_average = self.start.mean_weights if self._averages_weights else {}
         self._average = WeightAverage(self.module.network, saved_average)
         self._clock_zero = time.monotonic() - self.progress.seconds
+        cast(RunTrainer, trainer).epoch = max(self._step_report().epoch, 0)
+        self.callbacks.restore(self.start.callbacks)
+        self.callbacks.call("on_train_start")
+        self._take_should_stop()
         if self.progress.owes_validation(self.schedule):
             report, stop = self._validate(self._step_report(), self.stream)
+            report, stop = self._end_epoch_if_due(report, stop)
             self.host.tell(report)
             self._end_step(checkpoint=True, stop=stop)
 
@@ -113,6 +141,15 @@ class StepCallback(lightning.Callback):
             torch.cuda.manual_seed(seed)
         for group, factor in zip(trainer.optimizers[0].param_groups, self._learning_rate_factors, strict=True):
             group["lr"] = factor * self.progress.learning_rate(self.job.train, self.schedule.last_step)
+        epoch, batch_index = divmod(self.progress.step, self.schedule.plan.steps_per_epoch)
+        cast(RunTrainer, trainer).epoch, self.module.batch_index = epoch, batch_index
+        if batch_index == 0:
+            self.callbacks.call("on_train_epoch_start")
+        self.callbacks.call("on_train_batch_start", self._batch_for_callbacks(), batch_index)
+
+    def _batch_for_callbacks(self) -> dict[str, torch.Tensor]:
+        """Copy the batch, which may lie in read-only memory, if there is a callback to show it to."""
+        return {} if self.callbacks.is_empty else as_tensors({key: each.copy() for key, each in self._batch.items()})
 
     @override
     def on_after_backward(self, *_: Any) -> None:
@@ -127,14 +164,17 @@ class StepCallback(lightning.Callback):
         if self._averages_weights:
             self._average.update(self.progress.step)
         after_step = self._report_previous_step()
-        is_read_later = self.module.runs_ahead and after_step == AfterStep() and not self._is_pause_planned()
-        loss = None
+        may_run_ahead = self.module.runs_ahead and self.callbacks.is_empty
+        is_read_later = may_run_ahead and after_step == AfterStep() and not self._is_pause_planned()
+        loss, entries = None, self.module.logged.take()
+        logged: dict[str, float] = {}
         if not is_read_later:
-            loss, requests = self._read(self.module.outcome)
+            loss, logged, requests = self._read(self.module.outcome, entries)
             after_step |= requests
         report = replace(
             self._step_report(),
             train_loss=loss,
+            logged=logged,
             learning_rate=trainer.optimizers[0].param_groups[0]["lr"],
             windows=self.schedule.plan.size(self.progress.step - 1),
             seconds=time.perf_counter() - self._step_began_at,
@@ -143,28 +183,52 @@ class StepCallback(lightning.Callback):
         if self.audit:
             self.audit.add(report.epoch, report.step, self._batch)
         if is_read_later:
-            self._unreported = report, self.module.outcome
+            self._unreported = report, self.module.outcome, entries
             return
-        stop = after_step.stop
-        if self.progress.owes_validation(self.schedule) and not stop:
-            report, stop = self._validate_after_step(report)
+        if not self.callbacks.is_empty:
+            self.callbacks.show({"train_loss": loss, **logged})
+            outputs = {"loss": torch.tensor(loss)}
+            self.callbacks.call("on_train_batch_end", outputs, self._batch_for_callbacks(), self.module.batch_index)
+            report = self._hear_users_code(report)
+        report, stop = self._validate_if_due(report, after_step.stop)
+        report, stop = self._end_epoch_if_due(report, stop)
         self.host.tell(report)
         self._end_step(after_step.checkpoint, stop)
+
+    def _end_epoch_if_due(self, report: Stepped, stop: bool) -> tuple[Stepped, bool]:
+        """Tell the callbacks of an epoch's end. If its validation was put off, that comes first, after the resume."""
+        is_last_of_epoch = self.progress.step % self.schedule.plan.steps_per_epoch == 0
+        if self.callbacks.is_empty or self.progress.owes_validation(self.schedule):
+            return report, stop
+        if not (is_last_of_epoch or self.finished):
+            return report, stop
+        self.callbacks.call("on_train_epoch_end")
+        return self._validate_if_due(self._hear_users_code(report), stop)
+
+    def _hear_users_code(self, report: Stepped) -> Stepped:
+        """Add to the report what any rank has logged since, and note whether any has set `trainer.should_stop`."""
+        by_rank = self.module.collectives.gather((on_host(self.module.logged.take()), self._take_should_stop()))
+        self.progress.should_stop |= any(should_stop for _, should_stop in by_rank)
+        logged = combine(entry for entries, _ in by_rank for entry in entries)
+        self.callbacks.show(logged)
+        return replace(report, logged=report.logged | logged)
 
     def _report_previous_step(self) -> AfterStep:
         """Report the step before this one, if that is still to do. Returns what the ranks asked for in it."""
         if self._unreported is None:
             return AfterStep()
-        (report, outcome), self._unreported = self._unreported, None
-        loss, requests = self._read(outcome)
-        self.host.tell(replace(report, train_loss=loss))
+        (report, outcome, entries), self._unreported = self._unreported, None
+        loss, logged, requests = self._read(outcome, entries)
+        self.host.tell(replace(report, train_loss=loss, logged=logged))
         return requests
 
-    def _read(self, outcome: StepOutcome) -> tuple[float, AfterStep]:
+    def _read(self, outcome: StepOutcome, entries: list[Entry]) -> tuple[float, dict[str, float], AfterStep]:
         """Wait for a step's outcome, and take the time from it, so that it is the same on all ranks."""
         loss, requests = outcome.wait()
         self.progress.seconds = requests.seconds
-        return loss, requests
+        self.progress.should_stop |= requests.finish
+        by_rank = self.module.collectives.gather(on_host(entries)) if requests.gather_logged else []
+        return loss, combine(entry for each in by_rank for entry in each), requests
 
     def _is_pause_planned(self) -> bool:
         """Whether the job itself has a validation, a checkpoint or its end after this step, as far as is known."""
@@ -177,10 +241,12 @@ class StepCallback(lightning.Callback):
         epoch = (step - 1) // self.schedule.plan.steps_per_epoch
         return Stepped(time.time(), step, epoch, training_seconds=self.progress.seconds)
 
-    def _validate_after_step(self, report: Stepped) -> tuple[Stepped, bool]:
+    def _validate_if_due(self, report: Stepped, stop: bool) -> tuple[Stepped, bool]:
+        if stop or not self.progress.owes_validation(self.schedule):
+            return report, stop
         if self.schedule.validates_after(self.progress.step):
             return self._validate(report, self.stream)
-        # Time is up, and the stream has only training batches next.
+        # Training ends before its last step, and the stream has only training batches next.
         with closing(self.host.open_stream(self.schedule, self.schedule.validation_tasks())) as stream:
             return self._validate(report, stream)
 
@@ -188,14 +254,24 @@ class StepCallback(lightning.Callback):
         """Run a validation. Returns the report with its results, and whether a request to stop interrupted it."""
         self.host.tell(Validating())
         with self._average.in_place():
+            self.module.logged.is_validating = True
+            self.callbacks.call("on_validation_start")
+            self.callbacks.call("on_validation_epoch_start")
             loss, r2, was_interrupted = self.module.validate(stream.validation_batches())
             if was_interrupted:
                 return report, True
             is_best = self.progress.note_validation(loss, self.job.train, r2)
             if is_best and self.schedule.rank == 0:
                 self.best_weights = as_arrays(self.module.network.state_dict())
-        mean_r2 = sum(r2.values()) / len(r2) if r2 else None
-        return replace(report, val_loss=loss, val_r2=mean_r2), False
+            mean_r2 = sum(r2.values()) / len(r2) if r2 else None
+            report = self._hear_users_code(replace(report, val_loss=loss, val_r2=mean_r2))
+            if not self.callbacks.is_empty and loss is not None:
+                self.callbacks.show({"val_loss": loss, "val_r2": mean_r2})
+                for hook in ("on_validation_epoch_end", "on_validation_end"):
+                    self.callbacks.call(hook)
+                    report = self._hear_users_code(report)
+            self.module.logged.is_validating = False
+        return report, False
 
     def _end_step(self, checkpoint: bool, stop: bool) -> None:
         """Tell the Trainer whether to stop. Save a checkpoint if one is requested, and always before stopping."""
@@ -225,7 +301,8 @@ class StepCallback(lightning.Callback):
         optimizer_state = self._optimizer_state(trainer)
         changes = {"progress": self.progress, "precision": trainer.precision_plugin.state_dict()}
         state = self.start.state.model_copy(update=changes)
-        checkpoint = Checkpoint(state, weights, self.best_weights, optimizer_state, self._average.as_arrays())
+        mean_weights, callbacks = self._average.as_arrays(), self.callbacks.states()
+        checkpoint = Checkpoint(state, weights, self.best_weights, optimizer_state, mean_weights, callbacks)
         save_checkpoint(checkpoint, self.folder.checkpoints)
         publish_audit(self.folder, self.progress.step)
         self._saved_at = time.monotonic()

@@ -26,6 +26,13 @@ class Collectives:
             dist.all_reduce(values)
         return values.tolist()
 
+    def gather(self, value: Any) -> list[Any]:
+        """The value of each rank."""
+        values = [value] * self.ranks
+        if self.ranks > 1:
+            dist.all_gather_object(values, value)
+        return values
+
     def barrier(self) -> None:
         """Wait for all ranks."""
         if self.ranks > 1:

@@ -4,9 +4,9 @@ A batch is split into `train.accumulate_grad_batches` micro-batches, which go th
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import lightning
@@ -17,10 +17,12 @@ from typing_extensions import override
 
 from raypipe.dataset.packing import Arrays
 from raypipe.job import Job
+from raypipe.models.custom.network import Network as UsersNetwork
 from raypipe.models.flat import FlatParameters
 from raypipe.models.tensors import Model
 from raypipe.training.r2 import NUM_R2_SUMS, r2_by_target, r2_sums, r2_targets
 from raypipe.training.worker.collectives import Collectives
+from raypipe.training.worker.logged import LoggedValues
 from raypipe.training.worker.outcome import AfterStep, StepOutcome, mean_loss
 from raypipe.training.worker.transfer import DeviceTransfer
 
@@ -41,6 +43,9 @@ class TrainingModule(lightning.LightningModule):
         self.whole = flat.whole if flat else None  # DDP finds a parameter only if it is an attribute
         self._trained_parameters = [flat.whole] if flat else list(network.parameters())
         self.get_local_requests: Callable[[], AfterStep] = AfterStep  # StepCallback replaces this
+        self.before_clipping: Callable[[torch.optim.Optimizer], None] = lambda optimizer: None  # and this
+        self.logged = LoggedValues()
+        self.batch_index = 0  # in the epoch
         # Only training steps are compiled. Each size of batch gets code of its own, and a run has few.
         self._totals = torch.compile(network.totals, dynamic=False) if job.train.compile else network.totals
         self._local_totals = torch.zeros(2)  # (Σ weight · loss, Σ weight) of this rank in the current step
@@ -52,6 +57,28 @@ class TrainingModule(lightning.LightningModule):
     def runs_ahead(self) -> bool:
         """Whether the host only queues a step's work, which the device does later. Reading a result stalls both."""
         return self.device.type != "cpu"
+
+    @override
+    def log(self, *arguments: Any, **options: Any) -> None:
+        self.logged.log(*arguments, **options)
+
+    @override
+    def log_dict(self, *arguments: Any, **options: Any) -> None:
+        self.logged.log_dict(*arguments, **options)
+
+    @override
+    def setup(self, stage: str) -> None:
+        if isinstance(self.network, UsersNetwork):
+            self.network.attach(self.trainer, self.logged.log)
+
+    @contextmanager
+    def _announce(self, micro_batch: Arrays, batch_index: int) -> Iterator[None]:
+        """Tell a user's module the number of the batch, and weight what it logs by the batch's windows."""
+        if isinstance(self.network, UsersNetwork):
+            self.network.batch_index = batch_index
+            self.logged.windows = int((micro_batch[self.network.id_key] >= 0).sum())
+        yield
+        self.logged.windows = 1
 
     @override
     def on_fit_start(self) -> None:
@@ -118,7 +145,8 @@ class TrainingModule(lightning.LightningModule):
 
     def _compute_loss(self, micro_batch: Arrays) -> Tensor:
         """Return the micro-batch's loss relative to the nominal weight, and add its totals to those of the step."""
-        totals = self._totals(self._transfer.finish(micro_batch))  # (Σ weight · loss, Σ weight)
+        with self._announce(micro_batch, self.batch_index):
+            totals = self._totals(self._transfer.finish(micro_batch))  # (Σ weight · loss, Σ weight)
         self._local_totals += totals.detach()
         return (totals[0] / self._nominal_weight).float()
 
@@ -134,6 +162,7 @@ class TrainingModule(lightning.LightningModule):
         gradients = [parameter.grad for parameter in self._trained_parameters if parameter.grad is not None]
         # A GPU scales all gradients in one kernel only if the factor has their type.
         torch._foreach_mul_(gradients, factor.float() if self.runs_ahead else factor)
+        self.before_clipping(optimizer)
         max_norm = self.job.train.gradient_clip_val
         if max_norm:
             torch.nn.utils.clip_grad_norm_(self._trained_parameters, max_norm)
@@ -150,12 +179,14 @@ class TrainingModule(lightning.LightningModule):
         modes = [(module, module.training) for module in self.modules()]  # the user may have put some in eval mode
         self.eval()
         with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
-            for micro_batch in chain.from_iterable(map(self._micro_batches, batches)):
+            pieces = ((index, piece) for index, batch in enumerate(batches) for piece in self._micro_batches(batch))
+            for batch_index, micro_batch in pieces:
                 stop = self.get_local_requests().stop
                 if stop:
                     break
                 tensors = self._transfer.finish(micro_batch)
-                totals += self.network.totals(tensors)
+                with self._announce(micro_batch, batch_index):
+                    totals += self.network.totals(tensors)
                 if targets:
                     local_r2_sums += r2_sums(self.network.predict(tensors).cpu().numpy(), micro_batch)
         for module, was_training in modes:

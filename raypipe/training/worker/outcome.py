@@ -18,9 +18,11 @@ class AfterStep:
     checkpoint: bool = False
     stop: bool = False
     seconds: float = field(default=0.0, compare=False)  # of the whole run so far; only rank 0 gives them
+    finish: bool = False  # the user's module has set `trainer.should_stop`
+    gather_logged: bool = field(default=False, compare=False)  # it has called `self.log`
 
     def __or__(self, other: "AfterStep") -> "AfterStep":
-        return AfterStep(self.checkpoint or other.checkpoint, self.stop or other.stop, max(self.seconds, other.seconds))
+        return AfterStep(*map(max, vars(self).values(), vars(other).values()))
 
 
 class StepOutcome:
@@ -29,7 +31,7 @@ class StepOutcome:
     def __init__(self, totals: Tensor, requests: AfterStep, ranks: int) -> None:
         """`totals` is this rank's (Σ weight · loss, Σ weight)."""
         # A tensor made from a list would be copied to the GPU, which waits for all work before it.
-        values = [totals.new_full((1,), value) for value in (requests.checkpoint, requests.stop, requests.seconds)]
+        values = [totals.new_full((1,), value) for value in vars(requests).values()]
         sums = torch.cat([totals, *values])
         if ranks > 1:
             dist.all_reduce(sums)
@@ -38,8 +40,8 @@ class StepOutcome:
 
     def wait(self) -> tuple[float, AfterStep]:
         """Return the step's mean loss and what any rank asked for. Raises RaypipeError if the loss is not finite."""
-        loss, weight, checkpoint_requests, stop_requests, seconds = self._sums.wait()
-        after_step = AfterStep(checkpoint_requests > 0, stop_requests > 0, seconds)
+        loss, weight, checkpoint, stop, seconds, finish, gather_logged = self._sums.wait()
+        after_step = AfterStep(checkpoint > 0, stop > 0, seconds, finish > 0, gather_logged > 0)
         return mean_loss(loss, weight, "training") or 0.0, after_step
 
 

@@ -1,7 +1,5 @@
 """How every worker begins, whatever it trains."""
 
-from dataclasses import replace
-
 from raypipe.training.audit import rewind_audit
 from raypipe.training.checkpoints import Checkpoint, newest_checkpoint
 from raypipe.training.events import Started, Warned
@@ -21,4 +19,4 @@ def join_group(config: WorkerConfig, host: WorkerHost, broadcast: Broadcast) -> 
         rewind_audit(config.folder, chosen.state.progress.step)
     start: Checkpoint = broadcast(chosen, 0)
     host.tell(Started(group, workers, start.state.progress.step))
-    return replace(start, state=start.state.model_copy(update={"job": config.fresh_state.job}))
+    return start.resumed_by(config.fresh_state.job)

@@ -100,27 +100,32 @@ def _build_module(config: WorkerConfig, start: Checkpoint, collectives: "Collect
 
 
 def _fit(steps: "StepCallback", host: WorkerHost, use_gpu: bool) -> None:
-    import lightning
-
     from raypipe.training.worker.precision import allow_cpu_bfloat16
+    from raypipe.training.worker.trainer import RunTrainer
+    from raypipe.training.worker.user_callbacks import ForwardingLogger
 
     # Some column mixes leave parameters unused. Searching for them also keeps DDP from regrouping
     # its buckets after the first step, which would change the rounding of a resumed run.
     placement = host.lightning_arguments(find_unused_parameters=steps.module.flat is None)
     is_mixed_on_cpu = not use_gpu and steps.job.train.precision != "32-true"
+    has_callbacks = not steps.callbacks.is_empty
     with _quiet_lightning(), allow_cpu_bfloat16() if is_mixed_on_cpu else nullcontext():
-        trainer = lightning.Trainer(
+        trainer = RunTrainer(
             accelerator="gpu" if use_gpu else "cpu",
             precision=steps.job.train.precision,
             max_epochs=1,
-            callbacks=[steps],
-            logger=False,
+            callbacks=[steps.callbacks, steps] if has_callbacks else [steps],
+            logger=ForwardingLogger(steps.module.logged) if has_callbacks else False,
+            log_every_n_steps=1,
+            # Lightning itself never validates. Anything but 1 makes EarlyStopping look after each validation.
+            check_val_every_n_epoch=2 if steps.schedule.validation_counts.any() else 1,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
             use_distributed_sampler=False,
             **placement,
         )
+        trainer.progress = steps.progress
         trainer.fit(steps.module, train_dataloaders=steps)
 
 

@@ -42,8 +42,7 @@ class TensorBoard(Recorder):
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.summary import scalar
 
-        for name in _SCALARS:
-            value = getattr(event, name)
+        for name, value in ({name: getattr(event, name) for name in _SCALARS} | event.logged).items():
             if self._writer and value is not None:
                 self._writer.write_event(Event(wall_time=event.time, step=event.step, summary=scalar(name, value)))
 
