@@ -7,6 +7,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 AZURITE_VERSION := 3.35.0
 AZURITE := .venv/azurite/.installed-$(AZURITE_VERSION)
+MLFLOW_VERSION := 3.19.0
+MLFLOW_SERVER := .venv/mlflow-server/.installed-$(MLFLOW_VERSION)
 
 .PHONY: install demo test test-all chaos bench gpu-check lint cluster-up submit cluster-down
 
@@ -30,7 +32,13 @@ $(AZURITE): | $(INSTALLED)
 			--loglevel error azurite@$(AZURITE_VERSION) && touch $@; \
 	fi
 
-test-all: test $(AZURITE)
+# A real MLflow server. The full package conflicts with constraints.txt, so it has an environment of its own.
+$(MLFLOW_SERVER): | $(INSTALLED)
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet mlflow==$(MLFLOW_VERSION)
+	touch $@
+
+test-all: test $(AZURITE) $(MLFLOW_SERVER)
 	$(BIN)/pytest -m 'slow and not chaos'
 
 chaos: install
