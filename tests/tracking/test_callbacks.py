@@ -31,7 +31,8 @@ def test_early_stopping_counts_across_resumes_until_its_arguments_change(tmp_pat
         summary = raypipe.train(job_in(tmp_path, steps, {"callbacks": callback}, validation={"every": 2})).summary
         return summary["steps"], summary["stopped_early"]
 
-    assert [train(4, 2), train(50, 2), train(60, 2), train(60, 1)] == [(4, False), (6, True), (6, True), (10, True)]
+    # The validations follow steps 2, 4, 5 (the end of the epoch), 6 and 8.
+    assert [train(4, 2), train(50, 2), train(60, 2), train(60, 1)] == [(4, False), (5, True), (5, True), (8, True)]
 
 
 def test_without_validation_early_stopping_looks_after_each_epoch(tmp_path):

@@ -1,9 +1,11 @@
 """`self.log`, `batch_idx`, `self.trainer` and `self.device` in a user's module."""
 
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import raypipe
@@ -81,3 +83,26 @@ def test_two_workers_log_and_stop_as_one_does(tmp_path):
     pd.testing.assert_frame_equal(alone, together, rtol=1e-4)
     assert runs[1].summary["workers_by_start"] == [2]
     assert len(pd.read_csv(Path(runs[1], "loggers/lightning_logs/version_0/metrics.csv"))) == 8
+
+
+@pytest.mark.slow
+def test_a_module_that_ignores_batch_idx_is_not_compiled_again_for_each_step(tmp_path, monkeypatch):
+    class Plain(NewModule):
+        def training_step(self, batch, batch_idx):
+            loss = (self(batch) - batch["scaled_target"]) ** 2
+            self.log("mean", loss.mean())
+            return loss * 1
+
+    def note_graph(graph, inputs):
+        compiled_at.append(steps[-1])
+        return graph
+
+    def note_step(self, batch, training_step=TrainingModule.training_step):
+        steps.append(self.trainer.global_step)
+        return training_step(self, batch)
+
+    compiled_at, steps = [], []
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=note_graph))
+    monkeypatch.setattr(TrainingModule, "training_step", note_step)
+    run = raypipe.train(job_in(tmp_path, 4, {"compile": True}, model={"kind": Plain}, validation={"length": 0}))
+    assert set(compiled_at) == {0} and metrics_of(run)["mean"].notna().all()
