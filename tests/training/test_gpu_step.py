@@ -5,7 +5,6 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from unittest import mock
 
-import lightning
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +25,7 @@ from raypipe.training.driver.in_process import _InProcessHost
 from raypipe.training.worker import averaging, outcome, torch_loop
 from raypipe.training.worker.callback import StepCallback
 from raypipe.training.worker.module import TrainingModule
+from raypipe.training.worker.trainer import RunTrainer
 from raypipe.training.worker.transfer import DeviceTransfer
 from tests.helpers import assert_same_arrays, job_for, weights_of
 from tests.training.ten_steps import BATCH, FRAME, read
@@ -67,8 +67,7 @@ def as_on_a_gpu(monkeypatch):
 
 
 def with_trainer_arguments(monkeypatch, **arguments):
-    trainer = lightning.Trainer
-    monkeypatch.setattr(lightning, "Trainer", lambda **given: trainer(**given | arguments))
+    monkeypatch.setattr("raypipe.training.worker.trainer.RunTrainer", lambda **given: RunTrainer(**given | arguments))
 
 
 def test_a_gpus_steps_are_those_of_the_cpu_though_cudnn_moves_the_lstms_weights(
@@ -152,7 +151,7 @@ def test_whole_steps_run_on_the_meta_device_where_no_value_can_be_read(tmp_path,
             events.append(f"read {self.step}")
             if self.step == 2:
                 raise Enough
-            return [1.0, 1.0, 0.0, 0.0, 0.0]
+            return [1.0, 1.0] + [0.0] * 5
 
     def copy_batch(transfer, arrays):
         return {name: torch.empty_like(torch.tensor(values), device="meta") for name, values in arrays.items()}
