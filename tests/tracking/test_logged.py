@@ -97,11 +97,11 @@ def test_a_module_that_ignores_batch_idx_is_not_compiled_again_for_each_step(tmp
         compiled_at.append(steps[-1])
         return graph
 
-    def note_step(self, batch, training_step=TrainingModule.training_step):
+    def note_step(self, batch):
         steps.append(self.trainer.global_step)
         return training_step(self, batch)
 
-    compiled_at, steps = [], []
+    compiled_at, steps, training_step = [], [], TrainingModule.training_step
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=note_graph))
     monkeypatch.setattr(TrainingModule, "training_step", note_step)
     run = raypipe.train(job_in(tmp_path, 4, {"compile": True}, model={"kind": Plain}, validation={"length": 0}))

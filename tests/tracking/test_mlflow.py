@@ -68,7 +68,7 @@ def assert_has_the_metrics(run, *names):
 
 def assert_has_the_model(run, frame):
     model = mlflow.pyfunc.load_model(f"runs:/{tracked(run).info.run_id}/model")
-    pd.testing.assert_frame_equal(model.predict(frame), run.forecast(frame))
+    pd.testing.assert_frame_equal(model.predict(frame), raypipe.Run(run).forecast(frame))
 
 
 def test_a_resumed_run_continues_its_mlflow_run(tmp_path, uri):
