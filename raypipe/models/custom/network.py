@@ -3,6 +3,7 @@
 raypipe's own LightningModule calls the user's, so that the loss is exact on any cluster.
 """
 
+import dis
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -61,7 +62,11 @@ class Network(Model):
             self.id_key = "series"
 
         self.module = module_class(**_constructor_arguments(module_class, settings, sizes))
-        self.batch_index = 0  # training sets it
+        self.batch_index = 0  # training sets it, if the module reads it: torch.compile makes new code for each value
+        self.reads_batch_index = any(
+            _user_defines(module_class, name) and _reads_second_argument(getattr(self.module, name))
+            for name in ("training_step", "validation_step")
+        )
         self._log_prefix = ""
         for module in self._lightning_modules():
             module.log = module.log_dict = _do_nothing  # a forecast records nothing
@@ -167,6 +172,19 @@ def _user_defines(module_class: type, method_name: str) -> bool:
     owner = next(base for base in module_class.__mro__ if method_name in vars(base))
     package = owner.__module__.partition(".")[0]
     return package not in _LIGHTNING_PACKAGES
+
+
+def _reads_second_argument(method: Any) -> bool:
+    """Tell whether the method may use its second argument. One that is wrapped, or no plain function, may."""
+    function = getattr(method, "__func__", None)
+    if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
+        return True
+    compiled = function.__code__
+    if compiled.co_argcount < 3:  # with `self`
+        return bool(compiled.co_flags & inspect.CO_VARARGS)
+    name = compiled.co_varnames[2]
+    operands = [instruction.argval for instruction in dis.get_instructions(compiled)]
+    return any(each == name or (isinstance(each, tuple) and name in each) for each in operands)
 
 
 def _constructor_arguments(module_class: type, settings: Settings, sizes: Sizes | None) -> dict[str, Any]:

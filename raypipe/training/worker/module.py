@@ -75,7 +75,7 @@ class TrainingModule(lightning.LightningModule):
     def _announce(self, micro_batch: Arrays, batch_index: int) -> Iterator[None]:
         """Tell a user's module the number of the batch, and weight what it logs by the batch's windows."""
         if isinstance(self.network, UsersNetwork):
-            self.network.batch_index = batch_index
+            self.network.batch_index = batch_index if self.network.reads_batch_index else 0
             self.logged.windows = int((micro_batch[self.network.id_key] >= 0).sum())
         yield
         self.logged.windows = 1
