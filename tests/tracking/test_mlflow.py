@@ -111,7 +111,9 @@ def test_a_finished_run_is_sent_whole_and_then_its_report(tmp_path, uri):
 def test_the_model_of_a_refitted_run_of_series_is_the_refitted_one(tmp_path, uri):
     frame, train = sales_frame(), {"max_steps": 2, "refit": True}
     job = job_for(frame, tmp_path, train=train, scale={"workers": 0}, track={"mlflow": True})
-    job = raypipe.Job(**job.model_dump(exclude={"model"}), model={"kind": "patch"})  # which compiles no kernels
+    data = {key: getattr(job.data, key) for key in ("path", "time", "target", "group_ids")}
+    sections = job.model_dump(include={"storage", "window", "train", "scale", "track"})
+    job = raypipe.Job(**sections, data=data, model={"kind": "patch"})  # which compiles no kernels
     run = raypipe.train(job)
     assert tracked(Path(run, "refit")).info.run_name == f"{job.name}/refit"
     is_last = frame.groupby(job.data.group_ids)[job.data.time].rank(ascending=False) <= job.window.max_prediction_length
