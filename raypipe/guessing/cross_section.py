@@ -87,7 +87,7 @@ def _scan(
     files = [files[index] for index in np.unique(np.linspace(0, len(files) - 1, _MAX_FILES).astype(int))]
     uses = assign_use(time_columns, "as_stored") | assign_use(labels, "label")
     hints = CsvHints.of(data, list(uses))
-    for file, partition in zip(files, find_partitions([file.location for file in files], uses, ()), strict=True):
+    for file, partition in zip(files, find_partitions(files, uses, ()), strict=True):
         opened = OpenedFile.of(file, hints, uses)
         if opened is None or not {*opened.schema.names, *partition}.issuperset(uses):
             continue

@@ -97,6 +97,15 @@ def _files_of(tables: list[Table]) -> list[DataFile]:
 
 def _find_tables(files: list[DataFile]) -> list[Table]:
     """Take each subfolder for a table, and each other file. Among many files, numbered ones go together."""
+    by_named_table = defaultdict(list)  # Delta and Iceberg
+    for file in files:
+        if file.in_table:
+            by_named_table[file.named_by.shown()].append(file)
+    named_tables = [Table(path, tuple(members)) for path, members in by_named_table.items()]
+    return named_tables + _find_plain_tables([file for file in files if not file.in_table])
+
+
+def _find_plain_tables(files: list[DataFile]) -> list[Table]:
     paths = {file: file.location.shown() for file in files}
     folders_by_level = zip(*(path.split("/")[:-1] for path in paths.values()), strict=False)
     root = "".join(f"{folders[0]}/" for folders in takewhile(lambda folders: len(set(folders)) == 1, folders_by_level))

@@ -37,7 +37,7 @@ def guess_job(paths: list[str], overrides: Sequence[str]) -> Guess:
     rows_seen = f"{'all' if sample.is_whole else 'a sample of'} {len(sample.frame):,} rows"
     guess = Guess({"data": data | roles.settings}, given, _write_notes(sample, structure, roles), rows_seen)
     if structure.layout != "table":
-        add_series_guesses(guess, sample, structure, largest_file(groups.main_files).location.shown())
+        add_series_guesses(guess, sample, structure, largest_file(groups.main_files).named_by.shown())
     guess.settings["train"] = _guess_limits(sample, given.section("train"))
 
     left_out = groups.left_out + _add_inputs_from_tables(guess, groups, sample, structure)
@@ -54,7 +54,7 @@ def _find_files(paths: list[str], given: Given) -> list[DataFile]:
     """Find the files at the paths, other than those of runs and of the tables that the user has named."""
     storage = Location.of(str(given.settings.get("storage", "runs")))
     named = [file for path in given.reading.side_paths for file in find_files([path], setting="the table's path")]
-    return find_files(paths, [storage, *(file.location for file in named)])
+    return find_files(paths, [storage, *(file.named_by for file in named)], version=given.reading.version)
 
 
 def _add_inputs_from_tables(guess: Guess, groups: FileGroups, sample: Sample, structure: Structure) -> list[Table]:

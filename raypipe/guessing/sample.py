@@ -85,8 +85,7 @@ class _SampleReader:
     """Collects frames from either end of the files, and the names of all the columns that it sees."""
 
     def __init__(self, files: Sequence[DataFile], data: DataSettings, expected_names: Sequence[str]) -> None:
-        locations = [file.location for file in files]
-        partitions = find_partitions(locations, partition_names(locations, data.paths), ())
+        partitions = find_partitions(files, partition_names(files, data.paths), ())
         self._files = list(zip(files, partitions, strict=True))
         self._data = data
         self._expected_names = expected_names

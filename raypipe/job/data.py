@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator, model_validator
 
 from raypipe import limits
 from raypipe.job.join import JoinSettings
@@ -71,8 +71,12 @@ class DataSettings(Section):
     """Says where the data is, how to read it, and what each column is for."""
 
     path: Annotated[PathText | Annotated[list[PathText], Field(min_length=1)] | None, Affects.NOTHING] = None
-    """Where the data is: a file, a folder, a glob or a URI, or a list of them. It is required, unless you pass
-    [a data frame](frames.md).
+    """Where the data is: a file, a folder, a glob, a URI or [a Delta or Iceberg table](lakehouse.md), or a list of
+    them. It is required, unless you pass [a data frame](frames.md).
+    """
+    version: Annotated[StrictInt | Text | None, Affects.READING] = None
+    """Which [version of a table](lakehouse.md#versions) to read: Delta's version number, or Iceberg's snapshot id. By
+    default a new run takes the latest and keeps to it, and `predict` and `evaluate` take the latest.
     """
     layout: Layout = "long"
     """How the rows and columns of the files are arranged.
@@ -261,6 +265,11 @@ class DataSettings(Section):
     @classmethod
     def _accept_list_of_one(cls, time: Any) -> Any:
         return time[0] if isinstance(time, list | tuple) and len(time) == 1 else time
+
+    @field_validator("version")
+    @classmethod
+    def _accept_quoted_number(cls, version: int | str | None) -> int | str | None:
+        return int(version) if isinstance(version, str) and version.isdecimal() else version
 
     @field_validator("holidays", mode="before")
     @classmethod

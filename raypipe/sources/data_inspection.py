@@ -24,6 +24,7 @@ from raypipe.sources.findings import Findings
 from raypipe.sources.format_reconciliation import LearnedFormats, reconcile_formats
 from raypipe.sources.formats import CsvHints
 from raypipe.sources.id_types import common_type
+from raypipe.sources.lakehouse.snapshot import Version
 from raypipe.sources.layout_survey import LayoutSurvey, LayoutSurveyor
 from raypipe.sources.layouts import wide_layout
 from raypipe.sources.listing import DataFile, FileListing, Listing
@@ -59,10 +60,16 @@ class OtherTables:
 
 
 def open_listings(
-    paths: list[str], side_files: list[DataFile], ignored: Sequence[Location], findings: Findings | None = None
+    paths: list[str],
+    side_files: list[DataFile],
+    ignored: Sequence[Location],
+    findings: Findings | None = None,
+    version: Version | None = None,
+    filtered_columns: Collection[str] = (),
 ) -> list[Listing]:
     """Return the listing of `data.path`, and then that of the side tables, whose files are no part of the data."""
-    files = find_files(paths, [*ignored, *(file.location for file in side_files)], findings)
+    ignored = [*ignored, *(file.named_by for file in side_files)]
+    files = find_files(paths, ignored, findings, version=version, filtered_columns=filtered_columns)
     return [FileListing(files), FileListing(side_files)]
 
 
@@ -88,10 +95,12 @@ def inspect_files(
     # List the files, and survey each by itself.
     if listing is None and not data.paths:
         raise InputError("The job has no data.path. Add it, or in Python pass a data frame as data=.")
-    listings = [listing] if listing else open_listings(data.paths, others.files, ignored, findings)
+    filtered = {condition.column for condition in selection.conditions}
+    listings = (
+        [listing] if listing else open_listings(data.paths, others.files, ignored, findings, data.version, filtered)
+    )
     files = listings[0].files
-    locations = [file.location for file in files]
-    partitions = find_partitions(locations, stored_roles(data), numeric_partition_columns(data))
+    partitions = find_partitions(files, stored_roles(data), numeric_partition_columns(data))
     partition_times = _partition_times(data, files, partitions)
     surveyor = LayoutSurveyor.of(data, selection, decide_time_parser(data, partition_times, (), trained.time))
     surveys = _survey_files(surveyor, files, partitions, findings)

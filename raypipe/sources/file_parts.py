@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from raypipe.job.data import DataSettings, DecimalMark
 from raypipe.sources.formats import FormatName
+from raypipe.sources.lakehouse.table_file import TableFile
 from raypipe.sources.partitions import Partition
 from raypipe.storage.location import Location
 
@@ -45,6 +46,7 @@ class Part:
     absent: frozenset[str] = frozenset()  # the job's columns that the file lacks
     any_column: str = ""  # is read to count the rows, if no other column is needed
     number: int = -1
+    in_table: TableFile | None = None  # reads the file in place of its format, if it is part of a table
 
     @property
     def series(self) -> dict[str, str]:
@@ -100,7 +102,7 @@ def divide_among_tasks(parts: list[Part], task_rows: int, data: DataSettings) ->
 
 def _append_or_merge(task: list[Part], piece: Part) -> None:
     """Add a piece to a task. It joins the task's last part if that reads the same columns of the same file."""
-    if task and (task[-1].location, task[-1].bands) == (piece.location, piece.bands):
+    if task and (task[-1].location, task[-1].number, task[-1].bands) == (piece.location, piece.number, piece.bands):
         task[-1] = replace(piece, row_groups=task[-1].row_groups | piece.row_groups)
     else:
         task.append(piece)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -24,11 +24,12 @@ from raypipe.sources.formats.detection import (
 )
 from raypipe.sources.formats.file_types import ARROW, EXCEL, PARQUET
 from raypipe.sources.formats.no_data import explain_no_data
+from raypipe.sources.lakehouse.snapshot import Version
+from raypipe.sources.lakehouse.tables import find_table, list_table_files, refuse_table, refuse_table_above
 from raypipe.sources.listing import DataFile
 from raypipe.storage.location import Location
 
 _ZARR_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
-_LAKEHOUSE_LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
 _Entry = tuple[Location, fs.FileInfo]
 
@@ -43,12 +44,34 @@ class _Candidate(NamedTuple):
 
 
 def find_files(
-    paths: list[str], ignored: Sequence[Location] = (), findings: Findings | None = None, setting: str = "data.path"
+    paths: list[str],
+    ignored: Sequence[Location] = (),
+    findings: Findings | None = None,
+    setting: str = "data.path",
+    version: Version | None = None,
+    filtered_columns: Collection[str] = (),
 ) -> list[DataFile]:
-    """Find the data files at these files, folders or globs, and return each of them once, sorted.
+    """Find the data files at these files, folders, globs or tables, and return each of them once, sorted.
 
-    The search does not enter `ignored`, where raypipe writes parquet of its own.
+    The search does not enter `ignored`, where raypipe writes parquet of its own. A Delta or Iceberg table gives the
+    files of `version`, or of its latest, with the bounds that its log has for the `filtered_columns`.
     """
+    table_at = {path: find_table(Location.of(path)) for path in paths}
+    files = _find_plain_files([path for path in paths if not table_at[path]], ignored, findings, setting)
+    tables = {table for table in table_at.values() if table}
+    if version is not None and len(tables) != 1:
+        raise InputError(
+            f"data.version is for one Delta or Iceberg table, but {setting} names {len(tables) or 'none'}. Remove it."
+        )
+    for table in tables:
+        for file in list_table_files(table, version, filtered_columns):
+            files.append(DataFile(file.location, file.size, changed_ns=None, in_table=file))
+    return sorted(files, key=lambda file: str(file.location))
+
+
+def _find_plain_files(
+    paths: list[str], ignored: Sequence[Location], findings: Findings | None, setting: str
+) -> list[DataFile]:
     search = _Search(ignored)
     by_real_path: dict[str, _Candidate] = {}
     for path in paths:
@@ -68,7 +91,7 @@ def find_files(
             files.append(_describe_file(file.location, file.info))
         elif findings is not None:
             findings.note(file.left_out, example=file.location.name)
-    return sorted(files, key=lambda file: str(file.location))
+    return files
 
 
 def _search_path(location: Location, search: "_Search", setting: str) -> tuple[list[_Candidate], list[Location]]:
@@ -162,40 +185,6 @@ def _is_partition(entry: Location, info: fs.FileInfo) -> bool:
     return info.type == fs.FileType.Directory and "=" in entry.name and not entry.name.startswith(".")
 
 
-def _lakehouse_format(folder: Location, has_subfolder: Callable[[str], bool]) -> str | None:
-    """Name the folder's table format, with its article, if it is a Delta, Hudi or Iceberg table."""
-    by_log = next((name for log, name in _LAKEHOUSE_LOG_FOLDERS.items() if has_subfolder(log)), None)
-    if not has_subfolder("metadata"):
-        return by_log
-    is_iceberg = any(file.name.endswith("metadata.json") for file in (folder / "metadata").children())
-    return "an Iceberg" if is_iceberg else by_log
-
-
-def _refuse_lakehouse_table(folder: Location, has_subfolder: Callable[[str], bool]) -> None:
-    table_format = _lakehouse_format(folder, has_subfolder)
-    if table_format:
-        raise InputError(
-            f"{folder.shown()} is {table_format} table, whose files may hold deleted rows. "
-            "Export its current version to plain parquet."
-        )
-
-
-def _refuse_lakehouse_table_above(location: Location) -> None:
-    """Look for a table's root above the location, going up through partition folders and Iceberg's `data`."""
-    folder = location.parent
-    while "=" in folder.name or folder.name == "data":
-        _refuse_lakehouse_table(folder, partial(_has_subfolder, folder))
-        folder = folder.parent
-    _refuse_lakehouse_table(folder, partial(_has_subfolder, folder))
-
-
-def _has_subfolder(folder: Location, name: str) -> bool:
-    try:
-        return bool((folder / name).info().type == fs.FileType.Directory)
-    except OSError:  # the credentials may give access to nothing but the data
-        return False
-
-
 @dataclass(frozen=True)
 class _Search:
     """Walks folders and globs, without entering the ignored locations."""
@@ -209,7 +198,7 @@ class _Search:
         """List the files that a file's path, a folder or a glob stands for."""
         info = location.info()
         if info.type in (fs.FileType.File, fs.FileType.Directory):
-            _refuse_lakehouse_table_above(location)
+            refuse_table_above(location)
             return [self._named_file(location, info)] if info.is_file else self._walk(location)
         base = location
         patterns: list[str] = []  # one for each level below the base
@@ -218,7 +207,7 @@ class _Search:
             base = base.parent
         if not patterns:
             return []
-        _refuse_lakehouse_table_above(base)
+        refuse_table_above(base)
         return self._glob(base, patterns)
 
     def hidden_partitions(self) -> list[Location]:
@@ -248,7 +237,7 @@ class _Search:
         """
         entries = self._snapshot(folder).entries
         subfolders = {entry.name for entry, info in entries if not info.is_file}
-        _refuse_lakehouse_table(folder, lambda name: name in subfolders)
+        refuse_table(folder, lambda name: name in subfolders)
         if any(entry.name in _ZARR_METADATA_FILES for entry, _ in entries):
             return [(folder, folder.info())]
         visible = []

@@ -58,7 +58,7 @@ class OpenedFile:
         """Read a file's metadata and match its columns to the known names. Return None if it has no rows."""
         if not file.size:
             return None
-        file_format = import_format(file.format)
+        file_format = file.in_table or import_format(file.format)
         with explain_read_errors(file.location, file.format):
             contents = retry_outages(lambda: file_format.describe(file.location, hints))
             if not any(contents.row_groups.values()):
@@ -112,6 +112,7 @@ class OpenedFile:
             column_formats=formats,
             absent=frozenset(uses) - set(types),
             any_column=str(self.contents.schema.field(0).name) if len(self.schema) else "",
+            in_table=self.file.in_table,
         )
         label_types = {name: dtype for name, dtype in types.items() if uses[name] in ("id", "label")}
         return FileSurvey(

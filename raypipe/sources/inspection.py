@@ -122,7 +122,7 @@ def _list_columns(files: list[DataFile], settings: JoinSettings, data: DataSetti
     opened = next(filter(None, (OpenedFile.of(file, hints, expected) for file in files)), None)
     if opened is None:
         raise InputError(f"The joined table {files[0].location.shown()} has no rows. Check data.path.")
-    return [*opened.schema.names, *partition_names([file.location for file in files], [settings.path])]
+    return [*opened.schema.names, *partition_names(files, [settings.path])]
 
 
 def _reading_settings(settings: JoinSettings) -> dict[str, Any]:

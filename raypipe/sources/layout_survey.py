@@ -29,7 +29,7 @@ from raypipe.sources.partitions import Partition
 from raypipe.sources.reader import Reader
 from raypipe.sources.text import is_text
 from raypipe.sources.tidy import Tidier
-from raypipe.sources.times.parser import TimeParser
+from raypipe.sources.times.parser import TimeParser, is_date_or_timestamp
 
 _ROLES_NEEDED_IN_EVERY_FILE = ("time", "group_ids", "weight")
 _MAX_NAMES_IN_HINTS = 50
@@ -95,9 +95,9 @@ class LayoutSurveyor:
     def survey(self, file: DataFile, partition: Partition) -> LayoutSurvey | FindingKind:
         """Survey one file, or return the reason why it has nothing to read.
 
-        A file that the names of its folders rule out is not even opened.
+        A file that the names of its folders or its table's log rule out is not even opened.
         """
-        if not self._partition_passes(file, partition):
+        if not self._partition_passes(file, partition) or not self._logged_bounds_pass(file):
             return "filtered_file"
         opened = OpenedFile.of(file, self.hints, self.known_names)
         if not opened:
@@ -121,6 +121,28 @@ class LayoutSurveyor:
                 if not condition.mask(value)[0].as_py():
                     return False
         return True
+
+    def _logged_bounds_pass(self, file: DataFile) -> bool:
+        if not file.in_table or not file.in_table.bounds or self._counts_positions:
+            return True
+        types = {column.name: column.type for column in file.in_table.snapshot.columns}
+        parse_times = partial(self.partition_time_parser.read, origin="")
+        for condition in self.conditions:
+            name = condition.column
+            if name not in file.in_table.bounds:
+                continue
+            bounds = ColumnStatistics(*file.in_table.bounds[name])
+            if name == self.data.time_name:  # the format of other times is not known yet
+                if is_date_or_timestamp(types[name]) and not condition.may_pass(bounds, types[name], parse_times):
+                    return False
+            elif self._can_use_statistics(types[name], condition) and not condition.may_pass(bounds, types[name]):
+                return False
+        return True
+
+    @property
+    def _counts_positions(self) -> bool:
+        """Tell whether a value's position stands for its time, so that all rows above it count."""
+        return self.data.layout == "wide" and not self.data.time
 
     def _survey_table(self, opened: OpenedFile, partition: Partition, available: set[str]) -> LayoutSurvey:
         # A column that is only filtered by may be a feature too.
@@ -177,11 +199,13 @@ class LayoutSurveyor:
 
     def _passing_groups(self, opened: OpenedFile, part: Part) -> dict[int, int]:
         groups = part.row_groups
-        if self.data.layout == "wide" and not self.data.time:  # a value's position counts all rows above it
+        if self._counts_positions:
             return groups
         for condition in self.conditions:
-            if self._can_use_statistics(opened, condition):
-                name = condition.column
+            name = condition.column
+            if opened.schema.names.count(name) == 1 and self._can_use_statistics(
+                opened.schema.field(name).type, condition
+            ):
                 stored = opened.schema.field(name).type
                 groups = {
                     number: rows
@@ -190,15 +214,14 @@ class LayoutSurveyor:
                 }
         return groups
 
-    def _can_use_statistics(self, opened: OpenedFile, condition: Condition) -> bool:
+    def _can_use_statistics(self, stored: pa.DataType, condition: Condition) -> bool:
         """Tell whether the stored values that statistics describe are those that the condition will see."""
-        name = condition.column
-        use = self._uses.get(name)
-        if use in (None, "time") or name not in opened.schema.names or (use == "id" and self.data.trim_ids):
+        use = self._uses.get(condition.column)
+        if use in (None, "time") or (use == "id" and self.data.trim_ids):
             return False
         if self.data.missing_values and condition.passes_null:  # a stored value may become null
             return False
-        return not (use == "number" and is_text(opened.schema.field(name).type))
+        return not (use == "number" and is_text(stored))
 
     def _time_statistics(self, opened: OpenedFile) -> dict[int, ColumnStatistics]:
         time = self.data.time_column

@@ -3,10 +3,12 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from raypipe.sources.formats import FormatName
+from raypipe.sources.lakehouse.snapshot import Snapshot
+from raypipe.sources.lakehouse.table_file import TableFile
 from raypipe.storage.location import Location
 
 
@@ -18,6 +20,12 @@ class DataFile:
     size: int
     changed_ns: int | None
     format: FormatName = "parquet"
+    in_table: TableFile | None = field(default=None, compare=False)  # what a Delta or Iceberg table's log says of it
+
+    @property
+    def named_by(self) -> Location:
+        """Locate what the user knows the file as: its table, if it is part of one."""
+        return self.in_table.snapshot.table.location if self.in_table else self.location
 
 
 class Listing(Protocol):
@@ -35,13 +43,20 @@ class Listing(Protocol):
 
 @dataclass(frozen=True)
 class FileListing:
-    """Lists plain files, as a search of folders and globs found them."""
+    """Lists the files that a search of folders, globs and tables found."""
 
     files: list[DataFile]
 
     def version(self) -> Sequence[object]:
-        """Return each file's path, size and time of change, so that any change to a file shows."""
-        return [(str(file.location), file.size, file.changed_ns) for file in self.files]
+        """Return each file's path, size and time of change, and each table's version, so that any change shows."""
+        files = [(str(file.location), file.size, file.changed_ns) for file in self.files]
+        return [*files, *((snapshot.table_id, snapshot.version) for snapshot in snapshots_of(self.files))]
+
+
+def snapshots_of(files: Iterable[DataFile]) -> list[Snapshot]:
+    """List the snapshots that these files are part of, each once."""
+    snapshots = (file.in_table.snapshot for file in files if file.in_table)
+    return list({(snapshot.table, snapshot.version): snapshot for snapshot in snapshots}.values())
 
 
 def stamp_of(listings: Iterable[Listing]) -> str:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raypipe.sources.column_names import match_renamed_columns
+from raypipe.sources.listing import DataFile
 from raypipe.storage.location import Location
 
 Partition = dict[str, pa.Scalar]  # one file's value for each partition column
@@ -61,24 +62,29 @@ def _pandas_time_zone(schema: pa.Schema, column: str) -> str | None:
     return None
 
 
-def partition_names(files: Sequence[Location], paths: Sequence[str]) -> list[str]:
-    """List the partition columns of the folders that lie below these paths."""
+def partition_names(files: Sequence[DataFile], paths: Sequence[str]) -> list[str]:
+    """List the partition columns of the folders that lie below these paths. A table's files have all columns."""
+    plain_files = [file.location for file in files if not file.in_table]
+    if not plain_files:
+        return []
     above = {name for path in paths for name in _folder_values(Location.of(path), ())}
-    return [name for name in _folder_values(files[-1], ()) if name not in above]
+    return [name for name in _folder_values(plain_files[-1], ()) if name not in above]
 
 
-def find_partitions(files: Sequence[Location], columns: Collection[str], numeric: Collection[str]) -> list[Partition]:
+def find_partitions(files: Sequence[DataFile], columns: Collection[str], numeric: Collection[str]) -> list[Partition]:
     """Read from each file's folders its values of those columns that the files do not store.
 
-    A column gets the first type that fits its values in all folders.
+    A column gets the first type that fits its values in all folders. For a file of a Delta or Iceberg table, the log
+    has the values and their types, and its folders mean nothing.
     """
-    texts_by_file = [_folder_values(file, columns) for file in files]
-    partitions: list[Partition] = [{} for _ in files]
+    texts_by_file = [{} if file.in_table else _folder_values(file.location, columns) for file in files]
+    logged = (file.in_table.partition if file.in_table else {} for file in files)
+    partitions = [{name: value for name, value in values.items() if name in columns} for values in logged]
     for column in columns:
         file_numbers = [number for number, texts in enumerate(texts_by_file) if column in texts]
         if not file_numbers:
             continue
-        schema = _read_schema(files[file_numbers[0]])
+        schema = _read_schema(files[file_numbers[0]].location)
         if column in schema.names:
             continue
         column_texts = [texts_by_file[number][column] for number in file_numbers]

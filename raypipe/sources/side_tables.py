@@ -105,8 +105,8 @@ def find_side_table(
     files = find_files([path], findings=findings, setting=setting)
     opened_files = _open_side_files(files, data, hints)
     if not opened_files:
-        raise InputError(f"The side table {files[0].location.shown()} has no rows. Check {setting}.")
-    table_name = opened_files[0].file.location.shown()
+        raise InputError(f"The side table {files[0].named_by.shown()} has no rows. Check {setting}.")
+    table_name = opened_files[0].file.named_by.shown()
     keys = _find_keys(table_name, opened_files, data)
     uses = _given_column_uses(opened_files, data)
 

@@ -29,8 +29,9 @@ def stored_batches(
     stored_labels = {stored for name, stored in stored_names.items() if uses[name] in ("id", "label")}
     columns_to_read = list(stored_names.values()) or [part.any_column]
     reading = ReadRequest(part.row_groups, columns_to_read, batch_rows, hints, stored_labels, findings)
+    file_format = part.in_table or import_format(part.format)
     with explain_read_errors(part.location, part.format):
-        for batch in import_format(part.format).batches(part.location, reading):
+        for batch in file_format.batches(part.location, reading):
             columns = {name: as_numbers(batch.column(stored)) for name, stored in stored_names.items()}
             columns |= {name: pa.repeat(value, len(batch)) for name, value in part.partition.items() if name in uses}
             if len(batch):
