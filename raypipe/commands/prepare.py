@@ -17,6 +17,7 @@ from raypipe.job import Job
 from raypipe.sources.calendar_file import read_planned_times
 from raypipe.sources.filters import Selection
 from raypipe.sources.inspection import inspect_source
+from raypipe.sources.listing import snapshots_of
 from raypipe.sources.source import Source
 from raypipe.storage.lease import LeaseLost, LeaseTaken, wait_for_lease
 from raypipe.storage.location import Location, require_writable
@@ -49,6 +50,7 @@ def check_source(job: Job) -> Source:
 def load_or_prepare(context: CommandContext) -> Manifest:
     """Take the data from the cache, wait for another job that is preparing it, or prepare it."""
     cache, console = Cache.of(context.job, context.workload.source), context.console
+    _show_snapshots(console, context.workload.source)
 
     def on_wait(holder: str) -> None:
         console.info(f"Waiting for {holder}, which is preparing the same data.")
@@ -97,6 +99,12 @@ def _require_room(context: CommandContext, source: Source, cache: Cache) -> None
         budget.require_memory("Preparing", memory, machine_memory(), "Use a larger machine.")
     elif not context.cluster.can_grow:
         budget.require_memory("Preparing", memory, context.cluster.memory_for_a_task, "Use a larger machine.")
+
+
+def _show_snapshots(console: Console, source: Source) -> None:
+    for snapshot in snapshots_of(file for listing in source.listings for file in listing.files):
+        newer = "" if snapshot.version == snapshot.latest else f" Its latest is {snapshot.latest}."
+        console.info(f"Reading {snapshot}.{newer}")
 
 
 def _show_report(console: Console, report: DataReport) -> None:

@@ -14,7 +14,7 @@ from raypipe.dataset.split import Split
 from raypipe.dataset.target.profile import TargetProfile
 from raypipe.errors import RaypipeError
 from raypipe.job import Job
-from raypipe.sources.listing import stamp_of
+from raypipe.sources.listing import snapshots_of, stamp_of
 from raypipe.sources.source import Source
 from raypipe.storage.documents import Document
 from raypipe.storage.lease import LEASE_FILES
@@ -63,9 +63,13 @@ class Manifest(Document):
 class CacheOrigin(Document):
     """Records which files a cache was made from, to tell later whether it is stale. It is written first."""
 
+    format_version: int = 2
     paths: list[str]
     stamp: str
     side_paths: list[str] = []
+    version: int | str | None = None  # of the Delta or Iceberg table, if the paths name exactly one
+
+    migrations = {1: lambda content: content | {"version": None}}
 
 
 def cache_root(job: Job) -> Location:
@@ -130,10 +134,12 @@ class Cache:
     def begin(self, job: Job, source: Source) -> None:
         """Start to build the cache: remove what an interrupted prepare left, and record the origin."""
         self.empty()
+        snapshots = snapshots_of(source.listings[0].files)
         origin = CacheOrigin(
             paths=[portable_path(path) for path in job.data.paths],
             side_paths=[portable_path(path) for path in job.data.side_paths],
             stamp=stamp_of(source.listings),
+            version=snapshots[0].version if len(snapshots) == 1 else None,
         )
         origin.write(self.origin_file)
 

@@ -30,8 +30,8 @@ _HASHED_NEXT_IF_SET = (
     *("missing_values", "decimal", "encoding", "delimiter", "header_line"),
 )
 
-# The stamp covers the files of the other tables, and `cache_key` adds the versions itself.
-_HASHED_ELSEWHERE = ("static_path", "calendar_path", "reading_version", "target_version")
+# The stamp covers a table's version and the files of the other tables, and `cache_key` adds the rules' versions itself.
+_HASHED_ELSEWHERE = ("version", "static_path", "calendar_path", "reading_version", "target_version")
 
 
 def cache_key(job: Job, stamp: str, reading_version: int) -> str:

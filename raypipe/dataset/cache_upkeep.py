@@ -11,7 +11,8 @@ from raypipe.dataset.cache_key import CACHE_KEY_LENGTH
 from raypipe.errors import InputError, suggest
 from raypipe.sources.data_inspection import open_listings
 from raypipe.sources.file_search import find_files
-from raypipe.sources.listing import stamp_of
+from raypipe.sources.lakehouse.tables import MissingExtraError
+from raypipe.sources.listing import snapshots_of, stamp_of
 from raypipe.storage.lease import LeaseTaken, hold_lease, is_leased
 from raypipe.storage.location import Location
 from raypipe.units import format_bytes
@@ -24,10 +25,13 @@ class Entry:
     """Describes one cache, so that the user can decide whether to keep it."""
 
     cache: Cache
-    state: str  # current, stale, unfinished, or unknown where its files cannot be listed
+    state: (
+        str  # current, earlier (a version that its table still has), stale, unfinished, or unknown (cannot be listed)
+    )
     size: int
     rows: int | None
     paths: list[str]
+    version: int | str | None = None
 
     @property
     def is_useless(self) -> bool:
@@ -37,7 +41,7 @@ class Entry:
     def line(self) -> str:
         """Format the entry as one line of the list of caches."""
         rows = "" if self.rows is None else f"{self.rows:,} rows"
-        paths = escape_controls(", ".join(self.paths))
+        paths = escape_controls(", ".join(self.paths) + ("" if self.version is None else f" (version {self.version})"))
         return f"{self.cache.folder.name}  {self.state:<10}  {format_bytes(self.size):>7}  {rows:>19}  {paths}"
 
 
@@ -47,10 +51,19 @@ def _state_of_files(origin: CacheOrigin, storage: Location) -> str:
     side_locations = [Location.of(path).with_keys_of(storage) for path in origin.side_paths]
     try:
         side_files = [file for location in side_locations for file in find_files([location.uri])]
-        listings = open_listings([location.uri for location in locations], side_files, [storage])
+        listings = open_listings(
+            [location.uri for location in locations], side_files, [storage], version=origin.version
+        )
+    except MissingExtraError:
+        return "unknown"
     except InputError:
         return "stale" if all(location.is_local for location in locations) else "unknown"
-    return "current" if stamp_of(listings) == origin.stamp else "stale"
+    if stamp_of(listings) != origin.stamp:
+        return "stale"
+    files = listings[0].files
+    if all(snapshot.version == snapshot.latest for snapshot in snapshots_of(files)):
+        return "current"
+    return "earlier" if all(file.location.exists() for file in files) else "stale"  # a vacuum leaves the log as it is
 
 
 def _describe_cache(cache: Cache, storage: Location) -> Entry:
@@ -61,7 +74,7 @@ def _describe_cache(cache: Cache, storage: Location) -> Entry:
         return Entry(cache, "unknown" if manifest else "unfinished", size, None, [])
     if manifest is None:
         return Entry(cache, "unfinished", size, None, origin.paths)
-    return Entry(cache, _state_of_files(origin, storage), size, manifest.report.rows, origin.paths)
+    return Entry(cache, _state_of_files(origin, storage), size, manifest.report.rows, origin.paths, origin.version)
 
 
 def cache_entries(storage: str) -> list[Entry]:

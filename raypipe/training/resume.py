@@ -13,6 +13,7 @@ from raypipe.job.job import replace_data_settings
 from raypipe.job.section import Affects, Section, Tag
 from raypipe.job.stored import job_from_stored
 from raypipe.models.saved import read_card
+from raypipe.sources.lakehouse.tables import find_only_table
 from raypipe.storage.location import Location
 from raypipe.storage.run_folder import RunFolder
 
@@ -20,7 +21,8 @@ from raypipe.storage.run_folder import RunFolder
 def _read_earlier_settings(job: Job) -> dict[str, Any] | None:
     """Read the settings of the job's run if it has begun, or else those of the run of `train.init_from`.
 
-    The run of `train.init_from` does not decide how the data is read, so the job keeps its own `reading_version`.
+    The run of `train.init_from` does not decide how the data is read, so the job keeps its own `reading_version`,
+    and its own version of a table.
     """
     folder = RunFolder.of(job)
     with suppress(OSError):  # the error is reported later, when the storage is used
@@ -30,7 +32,7 @@ def _read_earlier_settings(job: Job) -> dict[str, Any] | None:
         parent_folder = parent_model(job)
         if parent_folder:
             settings = read_card(parent_folder).job
-            data_settings = settings["data"] | {"reading_version": job.data.reading_version}
+            data_settings = settings["data"] | {"reading_version": job.data.reading_version, "version": None}
             return settings | {"data": data_settings}
     return None
 
@@ -38,12 +40,16 @@ def _read_earlier_settings(job: Job) -> dict[str, Any] | None:
 def apply_stored_defaults(job: Job, stored: dict[str, Any] | None = None) -> Job:
     """Give a job the defaults that its run began with, even if raypipe's defaults have changed since.
 
-    A search keeps its defaults in the same way, and passes its settings as `stored`.
+    One of them is the version of its table, which was the latest then. A search keeps its defaults in the same way,
+    and passes its settings as `stored`.
     """
     stored = stored or _read_earlier_settings(job)
     if stored is None:
         return replace_data_settings(job)
     data = {"reading_version": stored["data"].get("reading_version", 1)}
+    stored_version = stored["data"].get("version")
+    if job.data.version is None and stored_version is not None and find_only_table(job.data.paths):
+        data["version"] = stored_version
     if "target_version" not in job.data.model_fields_set:
         data["target_version"] = stored["data"].get("target_version", 1)
     if data.get("target_version", job.data.target_version) == 1 and not isinstance(job.data.season, int):
@@ -75,11 +81,11 @@ def _flatten_settings(job: Job) -> dict[str, Any]:
     return flat
 
 
-def _mismatch_error(run: Location, what: str, changes: list[str]) -> InputError:
+def _mismatch_error(run: Location, what: str, changes: list[str], advice: str = "") -> InputError:
     return InputError(
         f"The run in {run.shown()} was trained with {what}:\n"
         + "".join(f"  {change}\n" for change in changes)
-        + "Go back to what it had to resume it, or start a new run with name=ANOTHER."
+        + f"Go back to what it had to resume it, or start a new run with name=ANOTHER.{advice}"
     )
 
 
@@ -104,7 +110,9 @@ def require_same_settings(stored: dict[str, Any], job: Job, run: Location, also:
 def require_same_data(fingerprint: str, description: str, manifest: Manifest, run: Location) -> None:
     """Refuse to resume a run on other data. `fingerprint` and `description` are those that the run stored."""
     if fingerprint != manifest.fingerprint:
-        raise _mismatch_error(run, "other data", [f"was: {description}", f"is now: {describe_data(manifest)}"])
+        changes = [f"was: {description}", f"is now: {describe_data(manifest)}"]
+        advice = f" To carry its model on to the new data, also give train.init_from={run.shown()}."
+        raise _mismatch_error(run, "other data", changes, advice)
 
 
 def _keys_free_on_resume(job: Job) -> set[str]:
