@@ -56,7 +56,7 @@ def list_files(table: Table, version: Version | None, filtered_columns: Collecti
         try:
             delta = DeltaTable(folder, version=version)
             _require_known_features(table, delta)
-            snapshot = Snapshot(table, delta.metadata().id, version, log.latest, tuple(_columns(delta)))
+            snapshot = Snapshot(table, str(delta.metadata().id), version, log.latest, tuple(_columns(delta)))
             actions = pa.table(delta.get_add_actions())
         except (DeltaError, ValueError) as error:
             raise table.unreadable(str(error).replace(folder, table.location.shown())) from None
