@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from difflib import SequenceMatcher, get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from raypipe.job.values import as_list
 _VERBATIM_OVERRIDE = r"data\.(join\.\d+\.)?((decimal|delimiter)=[,|:\t]|time_format=%.*)"
 _TOO_LARGE_ADVICE = "Give a job file, and shorten long lists with folders and patterns."
 _MAX_SHOWN_CHARACTERS = 60  # of a wrong value in a message
+_MAX_LISTED_KEYS = 6
+_NEAREST_KEYS = 3
 
 
 class _Loader(yaml.SafeLoader):
@@ -143,7 +146,20 @@ def _advise_on_unknown_key(key: tuple[str, ...], job: type[BaseModel], sections:
         if key[-1] in section.model_fields:
             return f"Did you mean '{name}.{key[-1]}'?"
     parent = sections[key[0]] if len(key) > 1 else job
-    return suggest(key[-1], parent.model_fields, "keys there")
+    return _nearest_keys(key[-1], list(parent.model_fields))
+
+
+def _nearest_keys(wrong: str, keys: list[str]) -> str:
+    """Name the key that was probably meant. Failing that, list a short section, or the nearest keys of a long one."""
+    if len(keys) <= _MAX_LISTED_KEYS or get_close_matches(wrong.lower(), keys, n=1):
+        return suggest(wrong, keys, "keys there")
+    words = set(wrong.lower().split("_"))
+
+    def likeness(key: str) -> tuple[int, float]:
+        return len(words & set(key.split("_"))), SequenceMatcher(None, wrong.lower(), key).ratio()
+
+    nearest = sorted(keys, key=likeness, reverse=True)[:_NEAREST_KEYS]
+    return f"The nearest keys there are: {', '.join(nearest)}. raypipe's docs/job-file.md lists them all."
 
 
 def explain_validation_error(
@@ -166,7 +182,7 @@ def explain_validation_error(
         key = location[:4] if is_in_join else key
         name = ".".join(key)
         if problem["type"] == "extra_forbidden" and is_in_join:
-            text = f"unknown key. {suggest(key[-1], JoinSettings.model_fields, 'keys there')}"
+            text = f"unknown key. {_nearest_keys(key[-1], list(JoinSettings.model_fields))}"
         elif problem["type"] == "extra_forbidden":
             text = f"unknown key. {_advise_on_unknown_key(key, job, sections)}"
         elif problem["type"] == "missing" and key == location:
