@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from rich.console import Console as RichConsole
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
@@ -17,12 +17,15 @@ from raypipe.console import Console, encodable
 
 
 class Terminal(Console):
-    """Shows progress as a bar on a terminal, and as a plain line now and then in a file or pipe."""
+    """Shows progress as a bar on a terminal, and as a plain line now and then in a file or pipe.
 
-    def __init__(self, stream: TextIO) -> None:
+    Results go to the stream `results` if there is one, and all else to `stream`.
+    """
+
+    def __init__(self, stream: TextIO, results: TextIO | None = None) -> None:
         super().__init__()
-        self._stream = stream
-        self._screen = RichConsole(file=stream, markup=False, highlight=False, emoji=False, force_jupyter=False)
+        self._screen = _plain_console(stream)
+        self._results = _plain_console(results or stream)
         self._is_interactive = stream.isatty() and not self._screen.is_dumb_terminal
         self._is_capturing = False
         self._bar: Progress | None = None
@@ -48,10 +51,8 @@ class Terminal(Console):
         with ExitStack() as stack:
             sys.stdout.flush()
             sys.stderr.flush()
-            if _writes_to_descriptor(self._stream, 1):
-                duplicate = os.fdopen(os.dup(1), "w", encoding=self._stream.encoding, errors="replace")
-                self._screen.file = stack.enter_context(duplicate)
-                stack.callback(setattr, self._screen, "file", self._stream)
+            stack.enter_context(_kept_from_redirection(self._screen))
+            stack.enter_context(_kept_from_redirection(self._results))
             log.parent.mkdir(parents=True, exist_ok=True)
             # Loggers made meanwhile keep this stream, so it stays open: it writes to descriptor 2, wherever that leads.
             other_output = io.TextIOWrapper(_Log(2, "w", closefd=False), "utf-8", errors="replace", write_through=True)
@@ -65,8 +66,9 @@ class Terminal(Console):
             self._is_capturing = True
             yield
 
-    def _emit(self, level: int, text: str) -> None:
-        self._screen.print(encodable(text, self._stream), soft_wrap=True)
+    def _emit(self, level: int, text: str, is_result: bool = False) -> None:
+        console = self._results if is_result else self._screen
+        console.print(encodable(text, console.file), soft_wrap=True)
 
     def _start_bar(self) -> Progress:
         bar = Progress(
@@ -92,9 +94,28 @@ class _Log(io.FileIO):
         return len(content)
 
 
-def _writes_to_descriptor(stream: TextIO, descriptor: int) -> bool:
+def _plain_console(stream: TextIO) -> RichConsole:
+    return RichConsole(file=stream, markup=False, highlight=False, emoji=False, force_jupyter=False)
+
+
+@contextmanager
+def _kept_from_redirection(console: RichConsole) -> Iterator[None]:
+    """If the console writes to stdout or stderr, give it a copy of that descriptor."""
+    stream = console.file
+    if not _is_standard_stream(stream):
+        yield
+        return
+    with os.fdopen(os.dup(stream.fileno()), "w", encoding=console.encoding, errors="replace") as duplicate:
+        console.file = duplicate
+        try:
+            yield
+        finally:
+            console.file = stream
+
+
+def _is_standard_stream(stream: IO[str]) -> bool:
     try:
-        return stream.fileno() == descriptor
+        return stream.fileno() in (1, 2)
     except (OSError, ValueError):  # as in a notebook
         return False
 

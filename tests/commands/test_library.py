@@ -33,7 +33,7 @@ job, before = json.loads(sys.argv[1]), state()
 run = raypipe.train(job, verbose=False)
 run.predict(origin="2024-02-01", verbose=False)
 run.report(verbose=False)
-print("silent so far", flush=True)
+print("silent so far", file=sys.stderr, flush=True)
 raypipe.prepare(job)
 changed = [name for name, value in state().items() if value != before[name]]
 assert not changed, changed
@@ -52,11 +52,10 @@ def test_it_is_silent_on_request_and_changes_nothing_in_the_process(job, workers
     job["scale"]["workers"] = workers
     command = [sys.executable, "-c", PROGRAM, json.dumps(job)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=own_environment())
-    errors = [line for line in result.stderr.splitlines() if "Generated new authentication token" not in line]
-    assert (result.returncode, errors) == (0, []), result.stderr
-    lines = result.stdout.splitlines()
+    lines = [line for line in result.stderr.splitlines() if "Generated new authentication token" not in line]
+    assert result.returncode == 0, result.stderr
     assert lines[0] == "silent so far" and lines[1].startswith("Using the prepared data")
-    assert lines[-1] == f"Ray loaded: {workers > 0}"
+    assert result.stdout == f"Ray loaded: {workers > 0}\n"
 
 
 def test_messages_go_through_logging_once_that_is_set_up(job, caplog, capfd):
@@ -64,7 +63,7 @@ def test_messages_go_through_logging_once_that_is_set_up(job, caplog, capfd):
     run.predict(origin="2024-02-01")
     levels = {record.getMessage()[:24]: record.levelno for record in caplog.records if record.name == "raypipe"}
     assert levels["Finished after 3 steps, "] == logging.INFO and levels["Warning: The origin lies"] == logging.WARNING
-    assert capfd.readouterr().out == ""
+    assert capfd.readouterr() == ("", "")
     caplog.clear()
     run.predict(origin="2024-02-01", verbose=False)
     assert [record for record in caplog.records if record.name == "raypipe"] == []
