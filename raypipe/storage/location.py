@@ -3,11 +3,13 @@
 import functools
 import os
 import re
+import tempfile
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -192,16 +194,39 @@ class Location:
         if not self.is_local:
             self._change(lambda path: self._service.upload(path, content))
             return
+        with self._replacing_on_disk(durable) as file:
+            file.write(content)
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        """Like `write`, for content that may not fit in memory. An error in the block leaves the file as it was.
+
+        For object storage, the content waits in a temporary file on this machine.
+        """
+        if self.is_local:
+            with self._replacing_on_disk(durable=True) as file:
+                yield file
+            return
+        with tempfile.NamedTemporaryFile(prefix="raypipe-") as temporary:
+            yield temporary
+            temporary.flush()
+            with pa.memory_map(temporary.name) as mapped:
+                self.write(mapped.read_buffer())
+
+    @contextmanager
+    def _replacing_on_disk(self, durable: bool) -> Iterator[IO[bytes]]:
         self.parent.make_folder()
         partial = Path(self.path).with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                yield file
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
             partial.replace(self.path)
         except OSError as error:
+            if error.errno is None:  # not the disk's own
+                raise
             raise OSError(error.errno, error.strerror, self.shown()) from None
         finally:
             partial.unlink(missing_ok=True)

@@ -3,11 +3,16 @@
 A spreadsheet runs a cell such as `=1+1` as a formula, even if it is quoted. Such text gets an apostrophe before it.
 """
 
+import codecs
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.csv
 
 _GUARD = "'"
 _FORMULA_SIGNS = (
@@ -35,6 +40,42 @@ def csv_lines(rows: Iterable[Sequence[object]]) -> str:
         writer = quoting_writer if needs_quotes else plain_writer
         writer.writerow(map(_guard, row))
     return text.getvalue()
+
+
+def write_tables_csv(file: IO[bytes], header: Sequence[str], tables: Iterable[pa.Table], is_ascii: bool) -> int:
+    """Write a file of any size, a table at a time, and return the number of rows.
+
+    Text is always quoted, which tells 007 from a number and empty text from a missing value. Unless `is_ascii`, the
+    file gets a byte order mark.
+    """
+    file.write((b"" if is_ascii else codecs.BOM_UTF8) + csv_lines([header]).encode())
+    rows = 0
+    for table in tables:
+        pyarrow.csv.write_csv(_map_text(table, _guard), file, pyarrow.csv.WriteOptions(include_header=False))
+        rows += len(table)
+    return rows
+
+
+def read_tables_csv(file: pa.NativeFile, schema: pa.Schema) -> pa.Table:
+    """Read a file from `write_tables_csv`, with its original text."""
+    table = pyarrow.csv.read_csv(
+        file,
+        pyarrow.csv.ReadOptions(column_names=schema.names, skip_rows_after_names=1),
+        pyarrow.csv.ParseOptions(newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+        ),
+    )
+    return _map_text(table, original_text)
+
+
+def _map_text(table: pa.Table, convert: Callable[[str], object]) -> pa.Table:
+    for number, field in enumerate(table.schema):
+        if pa.types.is_string(field.type):
+            encoded = table.column(number).dictionary_encode().combine_chunks()
+            converted = pa.array(map(convert, encoded.dictionary.to_pylist()), pa.string())
+            table = table.set_column(number, field, converted.take(encoded.indices))
+    return table
 
 
 def original_text(cell: str) -> str:
