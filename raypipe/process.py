@@ -7,12 +7,17 @@ import platform
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # glibc's numbers for mallopt's settings
 
 _is_claimed = False
+_last_signal: int | None = None
+
+
+class Terminated(KeyboardInterrupt):
+    """The process got SIGTERM. It is a KeyboardInterrupt, so that whatever cleans up after Ctrl-C does so now."""
 
 
 def claim_process() -> None:
@@ -66,9 +71,31 @@ def set_environment(variables: Mapping[str, str]) -> Iterator[None]:
 def handle_signals(handler: Callable[[int, FrameType | None], None], *signals: signal.Signals) -> Iterator[None]:
     """Handle these signals for the length of the block. They reach only the main thread, so others do nothing."""
     in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handler) for number in signals if in_main_thread}
+
+    def note_and_handle(number: int, frame: FrameType | None) -> None:
+        global _last_signal
+        _last_signal = number
+        handler(number, frame)
+
+    previous = {number: signal.signal(number, note_and_handle) for number in signals if in_main_thread}
     try:
         yield
     finally:
         for number, before in previous.items():
             signal.signal(number, signal.SIG_DFL if before is None else before)
+
+
+def take_last_signal() -> int | None:
+    """Return the last signal that came in any block of `handle_signals`, and forget it."""
+    global _last_signal
+    number, _last_signal = _last_signal, None
+    return number
+
+
+def raise_on_sigterm() -> AbstractContextManager[None]:
+    """In this block SIGTERM raises Terminated, so that the command cleans up before it ends."""
+
+    def terminate(number: int, frame: FrameType | None) -> None:
+        raise Terminated
+
+    return handle_signals(terminate, signal.SIGTERM)

@@ -115,8 +115,8 @@ def test_the_tutorial_leads_to_a_model_that_beats_the_baselines_and_to_a_plot(tm
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setenv("MPLBACKEND", "agg")
     run_examples("tutorial")
-    said = capfd.readouterr().out
-    assert "The model beats every baseline" in said and "overlap" not in said
+    said = capfd.readouterr()
+    assert "The model beats every baseline" in said.out and "overlap" not in said.out + said.err
     assert len(pd.read_parquet("forecasts")) == 120 * 14
     assert Path("runs/sales/report.html").exists() and Path("forecast.png").stat().st_size > 10_000
 

@@ -1,5 +1,6 @@
 """The verbs of the `raypipe` command. Each imports its code when it runs, so that `--help` is quick."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,9 +9,10 @@ import typer
 import typer.core
 
 from raypipe.cli import cache, cluster
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.console import escape_controls
 from raypipe.errors import InputError, RaypipeError
-from raypipe.process import claim_process
+from raypipe.process import claim_process, raise_on_sigterm, take_last_signal
 
 if TYPE_CHECKING:
     from raypipe.cli.terminal import Terminal
@@ -18,17 +20,27 @@ if TYPE_CHECKING:
     from raypipe.storage.run_folder import RunFolder
 
 
+_ARGUMENTS = "raypipe.arguments"  # the key in the context's `meta` of the words after `raypipe`
+
+
 class _ExplainErrors(typer.core.TyperGroup):
     """Turns the failures that raypipe explains into a message and an exit status."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta[_ARGUMENTS] = list(args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
+        take_last_signal()
         try:
-            return super().invoke(ctx)
+            with raise_on_sigterm():
+                return super().invoke(ctx)
         except RaypipeError as error:
             print(f"Error: {escape_controls(str(error))}", file=sys.stderr)
             raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
         except KeyboardInterrupt as interruption:
-            print(f"Interrupted. {interruption}".strip(), file=sys.stderr)
+            cause = "Stopped by SIGTERM." if take_last_signal() == signal.SIGTERM else "Interrupted."
+            print(f"{cause} {interruption}".strip(), file=sys.stderr)
             raise typer.Exit(1) from None
 
 
@@ -42,6 +54,38 @@ app = typer.Typer(
 )
 app.add_typer(cache.app, name="cache")
 app.add_typer(cluster.app, name="cluster")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"raypipe {version('raypipe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options_before_the_verb(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _check_address(ctx: typer.Context, address: str | None) -> str | None:
+    """Refuse Ray Client before the verb begins, with the user's own command as the job to submit."""
+    if ctx.params.get("data_only"):
+        return address
+    words, command = iter(ctx.meta.get(_ARGUMENTS, [])), ["raypipe"]
+    for word in words:
+        if word == "--address":
+            next(words, None)
+        elif not word.startswith("--address="):
+            command.append(word)
+    refuse_ray_client(address, command)
+    return address
+
 
 JobFile = Annotated[str, typer.Argument(metavar="JOB.yaml", help="The job file.")]
 Overrides = Annotated[
@@ -62,7 +106,8 @@ Cumulative = Annotated[bool, typer.Option("--cumulative", help="Sums from the or
 Address = Annotated[
     str | None,
     typer.Option(
-        help="A Ray cluster to join, or `local` for a private one. Default: RAY_ADDRESS, or else this machine."
+        help="A Ray cluster to join, or `local` for a private one. Default: RAY_ADDRESS, or else this machine.",
+        callback=_check_address,
     ),
 ]
 
@@ -70,7 +115,9 @@ Address = Annotated[
 @app.command()
 def demo(
     folder: Annotated[str, typer.Argument(help="Where to put the data, the run and the forecasts.")] = "raypipe-demo",
-    data_only: Annotated[bool, typer.Option("--data-only", help="Write the data and the job, and stop.")] = False,
+    data_only: Annotated[
+        bool, typer.Option("--data-only", is_eager=True, help="Write the data and the job, and stop.")
+    ] = False,
     address: Address = None,
 ) -> None:
     """Generate retail data, train a TFT and forecast."""
@@ -125,7 +172,15 @@ def tune(job: JobFile, overrides: Overrides = None, address: Address = None) -> 
 def predict(
     run: RunPath,
     overrides: ReadingOverrides = None,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: RUN/forecasts.")] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="A folder, a .csv or .parquet file, or a Delta table. Default: RUN/forecasts."
+        ),
+    ] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="parquet|csv|delta", help="Default: by the suffix of --out, or else parquet.")
+    ] = None,
     data: Data = None,
     origin: Annotated[
         str | None,
@@ -141,15 +196,15 @@ def predict(
     ] = None,
     address: Address = None,
 ) -> None:
-    """Write one forecast a series, or one for each row of a table, as parquet."""
+    """Write one forecast a series, or one for each row of a table, as parquet, CSV or Delta."""
     from raypipe.commands.predict import predict
     from raypipe.forecast.request import PredictOptions
     from raypipe.forecast.totals.options import Totals
     from raypipe.storage.location import Location
 
-    folder = None if out is None else Location.of(out)
+    place = None if out is None else Location.of(out)
     totals, changes = Totals.of(total_by, total, cumulative), tuple(what_if or ())
-    options = PredictOptions(folder, data or None, origin, tuple(overrides or ()), calibrate, totals, changes)
+    options = PredictOptions(place, data or None, origin, tuple(overrides or ()), calibrate, totals, changes, format)
     predict(_open_run(run), options, address, _terminal())
 
 
@@ -210,7 +265,7 @@ def _open_run(path: str) -> "RunFolder":
 def _terminal() -> "Terminal":
     from raypipe.cli.terminal import Terminal
 
-    return Terminal(sys.stdout)
+    return Terminal(sys.stderr, results=sys.stdout)
 
 
 def main() -> None:

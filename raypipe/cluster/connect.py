@@ -1,7 +1,6 @@
 """Joining the cluster that a command is given, or starting a private one for the length of the command."""
 
 import os
-import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -28,7 +27,7 @@ from raypipe.errors import InputError, RaypipeError
 from raypipe.job import Job
 from raypipe.job.values import parse_duration
 from raypipe.models.kind import kind_of
-from raypipe.process import handle_signals
+from raypipe.process import raise_on_sigterm
 
 _BLOCKS_SHARE_OF_STORE = 0.7  # Ray spills from 0.8 on, and windows need room too
 _POLL_S = 0.1
@@ -171,14 +170,14 @@ def connect(
         if log:
             stack.enter_context(divert_ray_output(log))
         # Ray replaces this handler as it starts; the outer one puts the caller's back.
-        stack.enter_context(handle_signals(signal.default_int_handler, signal.SIGTERM))
+        stack.enter_context(raise_on_sigterm())
         sizing = None
         if not ray.is_initialized():
             if address and address != "local":
                 stack.enter_context(_join(address))
             else:
                 sizing = stack.enter_context(private_cluster(job, tell))
-        stack.enter_context(handle_signals(signal.default_int_handler, signal.SIGTERM))
+        stack.enter_context(raise_on_sigterm())
         yield Cluster(sizing, tell)
 
 

@@ -1,7 +1,6 @@
 """What a command works with: its console and log, an executor for its stages, and a cluster once it needs one."""
 
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,12 +10,13 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from raypipe.cluster.sizing import estimate_training_bytes
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.console import Console
 from raypipe.dataset import budget
 from raypipe.executor import Executor, InProcessExecutor, Item, Result
 from raypipe.job import Job
 from raypipe.job.values import parse_duration
-from raypipe.process import handle_signals
+from raypipe.process import raise_on_sigterm
 from raypipe.sources.columns import column_roles
 from raypipe.sources.source import Source
 from raypipe.storage.location import Location
@@ -98,9 +98,10 @@ class CommandContext:
         self, stage: str, work: Callable[[Item], Result], items: Sequence[Item], cluster: "Cluster | None"
     ) -> Generator[Result]:
         with self._executor_on(cluster) if cluster else nullcontext(InProcessExecutor()) as executor:
-            began = time.monotonic()
+            began, is_shown = time.monotonic(), False
             for done, result in enumerate(executor.map(stage, work, items), start=1):
-                if done < len(items) and time.monotonic() - began > _QUIET_STAGE_S:
+                is_shown = is_shown or (done < len(items) and time.monotonic() - began > _QUIET_STAGE_S)
+                if is_shown:
                     self.console.progress(done, len(items), f"{stage}: {done:,}/{len(items):,} parts")
                 yield result
         self.console.end_progress()
@@ -154,8 +155,9 @@ def open_context(
     workload: Workload, address: str | None, console: Console, log_folder: Location
 ) -> Iterator[CommandContext]:
     """Run a command in this block. A full disk or a storage outage in it becomes an error with advice."""
+    refuse_ray_client(address)
     with ExitStack() as stack:
-        stack.enter_context(handle_signals(signal.default_int_handler, signal.SIGTERM))  # so that it cleans up
+        stack.enter_context(raise_on_sigterm())
         spool = stack.enter_context(open_spool(log_folder))
         if (
             workload.job.scale.workers != 0

@@ -8,10 +8,12 @@ import yaml
 
 from raypipe.commands.demo_data import write_retail_data
 from raypipe.commands.predict import forecast_and_report
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.commands.resolve import resolve_job
 from raypipe.commands.train import open_training_context, train_in
 from raypipe.console import Console
 from raypipe.errors import InputError
+from raypipe.forecast.outputs.folder import FolderDestination
 from raypipe.forecast.request import PredictOptions, request_series_forecasts
 from raypipe.job import Job
 from raypipe.storage.location import Location, require_writable
@@ -42,15 +44,18 @@ def write_demo(folder: Path, console: Console) -> Path:
 
 def demo(folder: Path, address: str | None, console: Console) -> RunFolder:
     """Write the data and the job, train, and show the first forecasts."""
+    refuse_ray_client(address)
     job_file = write_demo(folder, console)
     job = resolve_job(Job.load(job_file))
     run, out = RunFolder.of(job), Location.of(folder / "forecasts")
+    destination = FolderDestination(out)
+    destination.require_usable()
     with open_training_context(job, address, console) as context:
         train_in(context)
-        forecast_and_report(request_series_forecasts(run.model, out, PredictOptions()), context)
+        forecast_and_report(request_series_forecasts(run.model, out, PredictOptions()), destination, context)
     first_part = next(file for file in out.children() if file.name.endswith(".parquet"))
     first_rows = read_parquet(first_part).to_pandas().head(7)
-    console.info(f"\n{first_rows.to_string(index=False, float_format='%.1f')}\n")
+    console.result(f"\n{first_rows.to_string(index=False, float_format='%.1f')}\n")
     console.info(
         f"Next: copy {shlex.quote(str(job_file))}, name your own files and columns in it, and `raypipe train` it."
     )

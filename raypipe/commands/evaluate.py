@@ -2,6 +2,7 @@
 
 from raypipe.commands.family import EvaluationOptions, family_of
 from raypipe.commands.predict import job_of_run, open_forecast_context, require_held_out, with_held_out_fits
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.console import Console
 from raypipe.evaluation.result import Evaluation
 from raypipe.evaluation.table_result import TableEvaluation
@@ -21,7 +22,7 @@ def evaluate(
     with explain_storage_failures():
         evaluation.write(run.evaluation, indent=1)
     for line in evaluation.lines():
-        console.info(line)
+        console.result(line)
     for line in evaluation.cautions():
         console.warn(line)
     console.info(f"All scores are in {run.evaluation.shown()}.")
@@ -32,6 +33,7 @@ def score_run(
     run: RunFolder, options: EvaluationOptions, address: str | None, console: Console
 ) -> Evaluation | TableEvaluation:
     """Backtest a run on series, or score the rows of a table."""
+    refuse_ray_client(address)
     family = family_of(job_of_run(run))
     request = family.request_evaluation(run, options)
     require_held_out(request.job, options.calibrate, options.totals)

@@ -8,11 +8,12 @@ from raypipe.cluster.gpus import probe
 from raypipe.commands.context import MAX_VALUES_TO_FORECAST_HERE, CommandContext, Workload, open_context
 from raypipe.commands.devices import open_device
 from raypipe.commands.family import family_of
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.console import Console
 from raypipe.evaluation.calibrate import load_or_fit_calibration, require_calibratable
 from raypipe.evaluation.learn_dependence import load_or_learn_summer, require_held_out_errors
-from raypipe.forecast.files import SKIPPED_SERIES_FILE
-from raypipe.forecast.publish import publish_forecasts
+from raypipe.forecast.outputs.choice import choose_destination
+from raypipe.forecast.outputs.destination import Destination, WrittenForecasts
 from raypipe.forecast.request import ForecastRequest, ForecastSummary, PredictOptions
 from raypipe.forecast.skipped import describe_skipped
 from raypipe.forecast.totals.options import Totals
@@ -20,7 +21,7 @@ from raypipe.job import Job
 from raypipe.job.scale import ScaleSettings
 from raypipe.job.stored import job_from_stored
 from raypipe.models.saved import read_card
-from raypipe.storage.location import Location, require_writable
+from raypipe.storage.location import require_writable
 from raypipe.storage.run_folder import RunFolder
 from raypipe.units import format_count
 
@@ -29,16 +30,21 @@ _FEW_OUTCOMES = 50
 
 def predict(
     run: RunFolder, options: PredictOptions, address: str | None, console: Console
-) -> tuple[Location, ForecastSummary]:
-    """Write the run's forecasts. Returns their folder, and what was and was not forecast."""
-    out = options.out or run.root / "forecasts"
+) -> tuple[WrittenForecasts, ForecastSummary]:
+    """Write the run's forecasts. Returns where they are, for `read_forecasts`, and what was and was not forecast."""
+    refuse_ray_client(address)
+    destination = choose_destination(run, options)
+    destination.require_usable()
     job, model = job_of_run(run), run.final_model()
-    request = family_of(job).request_forecasts(model, out, options)
+    request = family_of(job).request_forecasts(model, destination.location, options)
     require_held_out(job, options.calibrate, options.totals)
     if model == run.model and run.refit.root.children():
         console.warn("train.refit has not finished, so this is the model from before it. Run `raypipe train` again.")
-    with open_forecast_context(request, run, "--out", address, console) as (request, context):
-        return out, forecast_and_report(with_held_out_fits(request, options.calibrate, run, context), context)
+    with (
+        destination.receiving(request) as request,
+        open_forecast_context(request, run, "--out", address, console) as (request, context),
+    ):
+        return forecast_and_report(with_held_out_fits(request, options.calibrate, run, context), destination, context)
 
 
 def job_of_run(run: RunFolder) -> Job:
@@ -104,14 +110,16 @@ def with_held_out_fits(
     return request
 
 
-def forecast_and_report(request: ForecastRequest, context: CommandContext) -> ForecastSummary:
+def forecast_and_report(
+    request: ForecastRequest, destination: Destination, context: CommandContext
+) -> tuple[WrittenForecasts, ForecastSummary]:
     """Write the forecasts, and tell the user what was filled, skipped or already seen in training."""
     family, console = family_of(request.job), context.console
     console.info(f"Forecasting from {request.source.describe_rows()}.")
-    summary = publish_forecasts(request, family.write_forecasts, context)
+    written, summary = destination.publish(request, family.write_forecasts, context)
     for line in summary.findings.lines():
         console.info(line)
-    for warning in summary.warnings:
+    for warning in (*summary.warnings, *written.warnings):
         console.warn(warning)
     if summary.inside_training:
         console.warn(
@@ -119,11 +127,13 @@ def forecast_and_report(request: ForecastRequest, context: CommandContext) -> Fo
             "The model has seen what it forecasts there, so its errors will look smaller than they are."
         )
     if len(summary.skipped):
-        file = request.out / SKIPPED_SERIES_FILE
+        file = written.skipped_file
         consequence = ", and are in no total" if request.totals.has_groups else ""
         console.warn(f"{len(summary.skipped):,} series have no forecast{consequence}; {file.shown()} lists them.")
         for line in describe_skipped(summary.skipped):
             console.info(line)
+    for note in written.notes:
+        console.info(note)
     as_sums = f", as {request.totals.describe()}," if request.totals else ""
-    console.info(f"Forecasts for {summary.forecast:,} {family.unit}{as_sums} are in {request.out.shown()}.")
-    return summary
+    console.result(f"Forecasts for {summary.forecast:,} {family.unit}{as_sums} are in {written.location.shown()}.")
+    return written, summary

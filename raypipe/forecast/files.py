@@ -60,7 +60,7 @@ def build_forecast_rows(
 def require_only_forecasts(out: Location) -> None:
     """Refuse a folder that holds anything but earlier forecasts, since other files would mix with the new ones."""
     if out.info().is_file:
-        raise InputError(f"{out.shown()} is a file. Give --out a folder.")
+        raise InputError(f"{out.shown()} is a file. Give --out a folder, or a name that ends in .csv or .parquet.")
     for file in out.children():
         is_ours = is_result(file.name) or is_temporary(file.name) or file.name == JOURNAL_FILE
         if not is_ours and not file.name.startswith("."):

@@ -1,8 +1,9 @@
 """Writes forecasts to a staging folder, so that the earlier ones stay until the new ones are there and counted."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,18 +22,27 @@ _FOOTERS_AT_ONCE = 16
 
 
 def publish_forecasts(request: ForecastRequest, write_parts: WriteParts, executor: Executor) -> ForecastSummary:
-    """Have `write_parts` fill a staging folder, count what is in it, and then move its files to `request.out`."""
+    """Have `write_parts` make the forecasts, and move its files to the folder `request.out`."""
     undo_interrupted_replacement(request.out)
-    staging = request.out / f"_staging-{uuid.uuid4().hex}"
-    try:
-        summary = write_parts(request, staging, executor)
-        _require_all_rows(summary, staging, request)
+    with staged_forecasts(request, write_parts, executor) as (staging, summary):
         names = list(summary.files)
         if len(summary.skipped):
             (staging / SKIPPED_SERIES_FILE).write(skipped_series_csv(summary.skipped))
             names.append(SKIPPED_SERIES_FILE)
         replace_forecasts(staging, names, request.out)
-        return summary
+    return summary
+
+
+@contextmanager
+def staged_forecasts(
+    request: ForecastRequest, write_parts: WriteParts, executor: Executor
+) -> Iterator[tuple[Location, ForecastSummary]]:
+    """Have `write_parts` fill a staging folder in `request.out`, which lasts for the block, and count what is in it."""
+    staging = request.out / f"_staging-{uuid.uuid4().hex}"
+    try:
+        summary = write_parts(request, staging, executor)
+        _require_all_rows(summary, staging, request)
+        yield staging, summary
     finally:
         staging.remove()
 

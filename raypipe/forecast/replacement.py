@@ -30,7 +30,7 @@ class Journal(Document):
 
 def replace_forecasts(staging: Location, names: Collection[str], out: Location) -> None:
     """Move the files of these names from `staging` to `out`, in place of the forecasts that are there."""
-    with _alone_in(out):
+    with alone_in(out):
         _roll_back(out)
         earlier = [file.name for file in out.children() if is_result(file.name)]
         try:
@@ -53,12 +53,12 @@ def replace_forecasts(staging: Location, names: Collection[str], out: Location) 
 def undo_interrupted_replacement(out: Location) -> None:
     """Put the earlier forecasts back, if a command was killed while it replaced them."""
     if (out / JOURNAL_FILE).exists():
-        with _alone_in(out):
+        with alone_in(out):
             _roll_back(out)
 
 
 @contextmanager
-def _alone_in(out: Location) -> Iterator[None]:
+def alone_in(out: Location) -> Iterator[None]:
     """Hold the folder's lease. On a mount without file locks, go without it rather than lose the forecasts."""
     try:
         with ExitStack() as stack:

@@ -13,7 +13,6 @@ from raypipe.dataset.target.profile import TargetDomain
 from raypipe.errors import InputError, suggest
 from raypipe.forecast.calibration import Calibration
 from raypipe.forecast.device import Device
-from raypipe.forecast.files import require_only_forecasts
 from raypipe.forecast.totals.options import Totals
 from raypipe.forecast.totals.summer import Summer
 from raypipe.forecast.what_if import Change
@@ -48,6 +47,7 @@ class PredictOptions:
     calibrate: bool = False
     totals: Totals = field(default_factory=Totals)
     what_if: tuple[str, ...] = ()
+    format: str | None = None  # parquet, csv or delta; by default `out` shows which
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,6 @@ def request_table_predictions(model: Location, out: Location, options: PredictOp
 def _build_request(
     saved: SavedModel, model: Location, data: DataSettings, out: Location, options: PredictOptions
 ) -> ForecastRequest:
-    require_only_forecasts(out)
     origin, totals = options.origin, options.totals
     what_if = tuple(Change.parse(text, saved) for text in options.what_if)
     selection = Selection.for_forecasts(data, None if origin is None else str(origin))

@@ -6,14 +6,16 @@ from raypipe.cli.terminal import Terminal
 
 
 def test_chatter_goes_to_the_log_and_only_for_the_duration(tmp_path, capfd):
-    terminal = Terminal(sys.stdout)
+    terminal = Terminal(sys.stderr, results=sys.stdout)
     with terminal.capture_output(tmp_path / "ray.log"):
         print("from Python")
         print("a warning", file=sys.stderr)
         os.write(2, b"from C++\n")
         terminal.info("for the user")
+        terminal.warn("mind")
+        terminal.result("a score")
     os.write(2, b"afterwards\n")
-    assert capfd.readouterr() == ("for the user\n", "afterwards\n")
+    assert capfd.readouterr() == ("a score\n", "for the user\nWarning: mind\nafterwards\n")
     assert (tmp_path / "ray.log").read_text() == "from Python\na warning\nfrom C++\n"
 
 

@@ -126,4 +126,4 @@ def test_a_retry_resumes_the_run(job_file, tmp_path, monkeypatch, capfd):
         monkeypatch.chdir(tmp_path / f"head-{steps}")
         here = ["scale.workers=0", "scale.use_gpu=false", "train.batch_size=16", f"train.max_steps={steps}"]
         assert not app(["train", str(job_file), *here], standalone_mode=False)
-    assert "Resuming after step 2" in capfd.readouterr().out
+    assert "Resuming after step 2" in capfd.readouterr().err

@@ -12,6 +12,7 @@ from raypipe.commands.context import Workload, open_context
 from raypipe.commands.prepare import check_source
 from raypipe.console import Console
 from raypipe.dataset.cache import Cache
+from raypipe.process import Terminated
 from raypipe.sources.columns import column_roles
 from raypipe.storage.location import Location
 from tests.helpers import job_for, sales_frame
@@ -48,7 +49,7 @@ def test_sigterm_cleans_up_after_a_stage_in_this_process(tmp_path, monkeypatch):
     job, before = job_for(sales_frame(), tmp_path), signal.getsignal(signal.SIGTERM)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(Cache, "finish", lambda *_: signal.raise_signal(signal.SIGTERM))
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(Terminated):
         raypipe.prepare(job)
     assert [file.name for file in (tmp_path / "runs").rglob("[!.]*") if file.is_file()] == []
     assert signal.getsignal(signal.SIGTERM) is before
@@ -57,6 +58,6 @@ def test_sigterm_cleans_up_after_a_stage_in_this_process(tmp_path, monkeypatch):
 @pytest.mark.parametrize("workers", [0, 1])
 def test_the_command_line_leaves_a_debugger_its_prompt_when_training_in_the_process(tmp_path, capfd, workers):
     job, folder = job_for(sales_frame(), tmp_path, scale={"workers": workers}), Location.of(tmp_path / "out")
-    with open_context(Workload(job, check_source(job), folder, "storage"), None, Terminal(sys.stdout), folder):
+    with open_context(Workload(job, check_source(job), folder, "storage"), None, Terminal(sys.stderr), folder):
         print("(Pdb)")
     assert ("(Pdb)" in capfd.readouterr().out) == (workers == 0)

@@ -10,6 +10,8 @@ import pytest
 
 from raypipe import InputError, RaypipeError
 from raypipe.commands.family import SeriesFamily
+from raypipe.commands.predict import predict
+from raypipe.console import Console
 from raypipe.dataset import gather
 from raypipe.executor import InProcessExecutor
 from raypipe.forecast.publish import publish_forecasts
@@ -127,7 +129,7 @@ def test_a_failure_at_any_point_of_the_replacement_leaves_the_earlier_forecasts(
 def test_a_folder_of_the_users_is_refused_and_kept(run, tmp_path):
     (tmp_path / "_earlier").mkdir()
     with pytest.raises(InputError, match="_earlier, which is not a raypipe forecast"):
-        write_forecasts(run, tmp_path, None, ORIGIN)
+        predict(run, PredictOptions(Location.of(tmp_path), origin=ORIGIN), None, Console(verbose=False))
     assert (tmp_path / "_earlier").exists()
 
 
