@@ -6,6 +6,7 @@ from functools import partial
 from raypipe.cluster.machine import machine_memory
 from raypipe.commands.context import CommandContext, Workload, open_context
 from raypipe.commands.family import family_of
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.commands.resolve import resolve_job
 from raypipe.console import Console
 from raypipe.dataset import budget
@@ -27,6 +28,7 @@ from raypipe.units import format_bytes, format_count
 
 def prepare(job: Job, address: str | None, console: Console) -> DataReport:
     """Read, check and cache the job's data."""
+    refuse_ray_client(address)
     job = resolve_job(job)
     source, folder = check_source(job), cache_root(job)
     require_writable(folder, "storage")

@@ -8,6 +8,7 @@ from functools import partial
 from raypipe.cluster.gpus.choice import wants_gpus
 from raypipe.commands.context import CommandContext, Workload, open_context
 from raypipe.commands.prepare import check_source, load_or_prepare
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.commands.resolve import resolve_job
 from raypipe.console import Console
 from raypipe.dataset.cache import Manifest
@@ -29,6 +30,7 @@ from raypipe.training.refit import refit_job
 
 def train(job: Job, address: str | None, console: Console) -> RunFolder:
     """Train the job, or resume the run that has its name."""
+    refuse_ray_client(address)
     job = resolve_job(job)
     with open_training_context(job, address, console) as context:
         manifest, _ = train_in(context)

@@ -4,6 +4,7 @@ import shlex
 
 from raypipe.commands.context import CommandContext, Workload, open_context
 from raypipe.commands.prepare import check_source, load_or_prepare
+from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.commands.resolve import resolve_job
 from raypipe.commands.train import hold_run, open_training_context, require_gpus, require_users_code, train_in
 from raypipe.console import Console
@@ -22,6 +23,7 @@ from raypipe.tuning.search import Search, Trial, search_file, steps_to_first_run
 
 def tune(job: Job, address: str | None, console: Console) -> Job:
     """Search the job's `tune.space`, or resume the search that has its name. Returns the job of the best trial."""
+    refuse_ray_client(address)
     if job.scale.workers == 0:
         raise InputError("Trials run on Ray, so tune needs workers there. Remove scale.workers: 0.")
     job = resolve_search(job)
@@ -91,8 +93,8 @@ def _write_best_job(search: Search, manifest: Manifest, context: CommandContext)
     best_job = _validated_at_rungs(best.job(job), manifest).model_copy(update={"name": f"{job.name}-best"})
     file, run = search_file(job).parent / "best.yaml", RunFolder.of(best.job(job)).root.shown()
     write_job(best_job, file)
-    console.info(f"The best: {best.line()}")
-    console.info(f"Its job is {file.shown()}, and its run {run}.")
+    console.result(f"The best: {best.line()}")
+    console.result(f"Its job is {file.shown()}, and its run {run}.")
     console.info(f"Next: {shlex.join(['raypipe', 'report', run])}")
     return best_job
 

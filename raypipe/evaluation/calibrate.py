@@ -20,6 +20,7 @@ from raypipe.forecast.windows import Origin
 from raypipe.job import Job
 from raypipe.models.kind import kind_of
 from raypipe.models.saved import SavedModel
+from raypipe.sources.lakehouse.snapshot import VersionGoneError
 from raypipe.storage.run_folder import RunFolder
 
 
@@ -49,7 +50,13 @@ def request_validation_backtests(
     folder: RunFolder, like: ForecastRequest | None, totals: Totals | None = None
 ) -> ForecastRequest:
     """Check the run's own data for backtests of its validation period, on the device and in the folder of `like`."""
-    request = request_backtests(folder, None, as_in_training=True, totals=totals)
+    try:
+        request = request_backtests(folder, None, as_in_training=True, totals=totals)
+    except VersionGoneError:  # the version that the command names may stand in for the run's own
+        if like is None or like.data.version is None:
+            raise
+        overrides = [f"data.version={like.data.version}"]
+        request = request_backtests(folder, None, overrides, as_in_training=True, totals=totals)
     if like is None:
         return request
     device = like.device if like.model == request.model else replace(like.device, actors=None)  # they hold the refit

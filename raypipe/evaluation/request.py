@@ -24,6 +24,8 @@ def request_backtests(
     """Check the data of a backtest of series. With `as_in_training`, the data stops at `data.end`."""
     saved = load_usable_model(run.model)
     data = reading_settings(saved, run.model, paths, overrides)
+    if as_in_training and data.version is None:
+        data = data.model_copy(update={"version": saved.job.data.version})
     selection = Selection.for_training(data) if as_in_training else Selection.for_forecasts(data, None)
     totals = totals or Totals()
     totals.require_possible(saved.job)

@@ -242,6 +242,7 @@ def reading_settings(
     _require_only_reading_keys(overrides)
     job, grid = saved.job, saved.card.grid
     settings = job.data.model_dump() | job.data.converted_paths(lambda path: Location.of(path).with_keys_of(model).uri)
+    settings["version"] = None  # the latest of a Delta or Iceberg table, unless an override names another
     if saved.card.formats.time == "fiscal":
         settings["time_format"] = "fiscal"
     elif grid.has_integer_times and job.data.time:  # in a small file, integers could be mistaken for dates

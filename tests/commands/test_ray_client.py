@@ -35,6 +35,13 @@ def test_the_command_line_gives_the_users_command_as_a_job(monkeypatch, verb, fl
     assert f"  {'' if flag else 'env -u RAY_ADDRESS '}{submit}" in result.stderr.splitlines()
 
 
+@pytest.mark.parametrize("function", ["prepare", "train", "tune"])
+def test_a_function_refuses_before_it_looks_at_the_data(function):
+    job = {"data": {"path": "nowhere", "layout": "table", "target": "y"}}
+    with pytest.raises(raypipe.RaypipeError, match="Ray Client"):
+        getattr(raypipe, function)(job, ADDRESS)
+
+
 def test_a_program_that_is_connected_is_refused(monkeypatch):
     monkeypatch.setattr("ray.util.client._default_context.client_worker", SimpleNamespace(is_connected=lambda: True))
     with pytest.raises(raypipe.RaypipeError, match=r"(?s)has connected.*http://HEAD:8265.*ray\.shutdown"):
