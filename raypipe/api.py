@@ -99,6 +99,7 @@ def predict(
     total: bool = False,
     cumulative: bool = False,
     what_if: str | Sequence[str] = (),
+    format: str | None = None,
     verbose: bool = True,
 ) -> Forecasts:
     """Forecast with the run in this folder. It is short for `Run(run).predict(...)`, and takes its options."""
@@ -113,6 +114,7 @@ def predict(
         total=total,
         cumulative=cumulative,
         what_if=what_if,
+        format=format,
         verbose=verbose,
     )
 

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from raypipe.errors import InputError
 from raypipe.forecast.calibration import Calibration
 from raypipe.forecast.frames import to_pandas, to_polars
 from raypipe.forecast.in_process import LoadedModel, load_calibration
+from raypipe.forecast.outputs.destination import WrittenForecasts, read_forecasts
 from raypipe.forecast.request import PredictOptions
 from raypipe.forecast.skipped import skipped_series_table
 from raypipe.forecast.totals.options import Totals
@@ -30,7 +31,7 @@ from raypipe.job.values import as_list
 from raypipe.models.saved import SavedModel
 from raypipe.reporting.notebook import html_output, html_table
 from raypipe.reporting.overview import read_overview
-from raypipe.storage.frames import Frame, to_arrow
+from raypipe.storage.frames import Frame, is_frame, to_arrow
 from raypipe.storage.location import Location
 from raypipe.storage.parquet import read_parquet
 from raypipe.storage.run_folder import open_run
@@ -47,7 +48,7 @@ class Forecasts:
     """The result of `Run.predict`. The forecasts themselves are on storage, since they may not fit in memory.
 
     Attributes:
-        path: The folder or URI of the parquet data set.
+        path: The path or URI of the folder, file or table.
         series: How many series have a forecast. For a table, how many rows.
         skipped: A data frame of the series that have none, with their group ids, the `reason`, and what to `supply`.
     """
@@ -55,9 +56,15 @@ class Forecasts:
     path: str
     series: int
     skipped: "pd.DataFrame"
+    _written: InitVar[WrittenForecasts | None] = None  # not a field, so that `asdict` and `==` leave it out
+
+    def __post_init__(self, written: WrittenForecasts | None) -> None:
+        object.__setattr__(self, "_written", written)
 
     def to_arrow(self) -> pa.Table:
         """Read all the forecasts into one Arrow table, with a row for each series and step."""
+        if written := vars(self).get("_written"):
+            return read_forecasts(written)
         parts = [file for file in Location.of(self.path).children() if file.name.endswith(".parquet")]
         return pa.concat_tables(map(read_parquet, parts))
 
@@ -125,12 +132,13 @@ class Run:
         total: bool = False,
         cumulative: bool = False,
         what_if: str | Sequence[str] = (),
+        format: str | None = None,
         verbose: bool = True,
     ) -> Forecasts:
-        """Forecast each series, or predict each row of a table, and write the result as parquet.
+        """Forecast each series, or predict each row of a table, and write the result.
 
         Args:
-            out: The folder or URI to write to. By default it is `forecasts` in the run's folder.
+            out: The folder, file or Delta table to write to. By default it is `forecasts` in the run's folder.
             data: What to forecast from: a path, a glob, a URI, a list of them, or a data frame. By default, the
                 training data.
             origin: The first time to forecast. By default, the step after each series' last target.
@@ -142,14 +150,15 @@ class Run:
             total: Forecast the total of all series.
             cumulative: Forecast the sum from the origin to each step, such as the demand in a lead time.
             what_if: Changes to the known inputs in the horizon, such as `["price*=0.8", "promotion=tv"]`.
+            format: `parquet`, `csv` or `delta`. By default it follows from the suffix of `out`, or else is parquet.
             verbose: Whether to log progress and warnings.
         """
         folder = None if out is None else Location.of(out)
         totals, changes = Totals.of(total_by, total, cumulative), tuple(as_list(what_if))
         with data_paths(data, self._folder.root if folder is None else folder.parent) as paths:
-            options = PredictOptions(folder, paths, origin, tuple(overrides), calibrate, totals, changes)
+            options = PredictOptions(folder, paths, origin, tuple(overrides), calibrate, totals, changes, format)
             written, summary = predict(self._folder, options, address, Console(verbose))
-        return Forecasts(written.uri, summary.forecast, skipped_series_table(summary.skipped).to_pandas())
+        return Forecasts(written.uri, summary.forecast, skipped_series_table(summary.skipped).to_pandas(), written)
 
     def forecast(
         self,
@@ -222,7 +231,8 @@ class Run:
         totals = Totals.of(total_by, total, cumulative)
         with data_paths(data, self._folder.root) as paths:
             options = EvaluationOptions(paths, folds, by, season, calibrate, tuple(overrides), totals)
-            return evaluate(self._folder, options, address, Console(verbose)).model_dump(mode="json")
+            evaluation = evaluate(self._folder, options, address, Console(verbose), is_on_frame=is_frame(data))
+        return evaluation.model_dump(mode="json")
 
     def plot(
         self,

@@ -99,11 +99,12 @@ def test_each_page_with_commands_or_programs_is_run():
 def run_examples(group):
     for page in (next(each for each in PAGES if each.name == name) for name in IN_ORDER[group]):
         names = {}  # a page's programs continue each other
-        for language, text in blocks(page, "sh", "python", "yaml"):
+        if page.name in JOB_FILES:
+            [(_, job)] = blocks(page, "yaml")
+            Path(JOB_FILES[page.name]).write_text(job)
+        for language, text in blocks(page, "sh", "python"):
             if language == "python":
                 exec(text, names)
-            elif language == "yaml" and page.name in JOB_FILES:
-                Path(JOB_FILES[page.name]).write_text(text)
             elif language == "sh":
                 for script in re.findall(r"^python (.*)", text, re.MULTILINE):
                     subprocess.run([sys.executable, *script.split()], check=True)
@@ -140,7 +141,8 @@ def test_the_examples_on_a_users_own_data_run(checkout):
         frame[["date", "store", "product", "price", "sales"]].assign(revenue=frame.price * frame.sales), Path("sales")
     )
     run_examples("own_data")
-    assert len(pd.read_parquet("forecasts")) == 4 * 28 and Path("runs/job/report.html").exists()
+    assert len(pd.read_csv("forecasts.csv")) == 4 * 28 and Path("runs/job/report.html").exists()
+    assert Path("runs/job/plot.png").exists()
     assert raypipe.Run("runs/larger").job.model.hidden_size == 64
 
 

@@ -6,16 +6,10 @@ from typing import Annotated
 
 import typer
 
+from raypipe.cli.options import Address, Data, Origin, ReadingOverrides, RunPath
 from raypipe.console import encodable, escape_controls
 from raypipe.errors import InputError
 
-_Data = Annotated[list[str] | None, typer.Option(metavar="PATH", help="May be repeated. Default: the training data.")]
-_Address = Annotated[
-    str | None,
-    typer.Option(
-        help="A Ray cluster to join, or `local` for a private one. Default: RAY_ADDRESS, or else this machine."
-    ),
-]
 _READING_OVERRIDE = re.compile(r"data\.[\w.]+=")
 
 
@@ -26,11 +20,8 @@ def register(app: typer.Typer) -> None:
 
 
 def plot(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's folder, <storage>/<name>.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read files that differ from the training files."),
-    ] = None,
+    run: RunPath,
+    overrides: ReadingOverrides = None,
     series: Annotated[
         list[str] | None,
         typer.Option(metavar="ID[,ID]", help="The ids of a series. May be repeated. Default: the 4 largest."),
@@ -39,14 +30,11 @@ def plot(
         str | None,
         typer.Option(metavar="FILE", help="A .png, .svg or .pdf. Default: RUN/plot.png, or RUN/training.png."),
     ] = None,
-    data: _Data = None,
-    origin: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="The first time to forecast. Default: after each series' last target."),
-    ] = None,
+    data: Data = None,
+    origin: Origin = None,
     calibrate: Annotated[bool, typer.Option("--calibrate", help="Draw calibrated intervals.")] = False,
     training: Annotated[bool, typer.Option("--training", help="Draw the losses, and no forecast.")] = False,
-    address: _Address = None,
+    address: Address = None,
 ) -> None:
     """Draw the history and the forecast of a few series, or the losses of the training."""
     from raypipe.cli.terminal import Terminal
@@ -79,11 +67,11 @@ def compare(
             help="The runs' folders, and how to read files that differ from the training files.",
         ),
     ],
-    data: _Data = None,
+    data: Data = None,
     folds: Annotated[
         int | None, typer.Option(metavar="N", help="Default: those that no run has seen, up to 10.")
     ] = None,
-    address: _Address = None,
+    address: Address = None,
 ) -> None:
     """Score runs on the same points, beside naive baselines, and tell whether their differences are chance."""
     from raypipe.cli.terminal import Terminal

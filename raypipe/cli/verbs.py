@@ -8,8 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 import typer.core
 
-from raypipe.cli import cache, cluster
-from raypipe.commands.ray_client import refuse_ray_client
+from raypipe.cli import cache, cluster, results
+from raypipe.cli.options import (
+    ARGUMENTS,
+    Address,
+    Calibrate,
+    Cumulative,
+    Data,
+    JobFile,
+    Origin,
+    Overrides,
+    ReadingOverrides,
+    RunPath,
+    Total,
+    TotalBy,
+)
 from raypipe.console import escape_controls
 from raypipe.errors import InputError, RaypipeError
 from raypipe.process import claim_process, raise_on_sigterm, take_last_signal
@@ -20,14 +33,11 @@ if TYPE_CHECKING:
     from raypipe.storage.run_folder import RunFolder
 
 
-_ARGUMENTS = "raypipe.arguments"  # the key in the context's `meta` of the words after `raypipe`
-
-
 class _ExplainErrors(typer.core.TyperGroup):
     """Turns the failures that raypipe explains into a message and an exit status."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.meta[_ARGUMENTS] = list(args)
+        ctx.meta[ARGUMENTS] = list(args)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
@@ -71,45 +81,6 @@ def _options_before_the_verb(
     ] = False,
 ) -> None:
     pass
-
-
-def _check_address(ctx: typer.Context, address: str | None) -> str | None:
-    """Refuse Ray Client before the verb begins, with the user's own command as the job to submit."""
-    if ctx.params.get("data_only"):
-        return address
-    words, command = iter(ctx.meta.get(_ARGUMENTS, [])), ["raypipe"]
-    for word in words:
-        if word == "--address":
-            next(words, None)
-        elif not word.startswith("--address="):
-            command.append(word)
-    refuse_ray_client(address, command)
-    return address
-
-
-JobFile = Annotated[str, typer.Argument(metavar="JOB.yaml", help="The job file.")]
-Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings that replace the file's, as YAML.")
-]
-RunPath = Annotated[str, typer.Argument(metavar="RUN", help="The run's folder, <storage>/<name>.")]
-ReadingOverrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read files that differ from the training files."),
-]
-Data = Annotated[list[str] | None, typer.Option(metavar="PATH", help="May be repeated. Default: the training data.")]
-Calibrate = Annotated[bool, typer.Option("--calibrate", help="Fit the intervals to the validation period's outcomes.")]
-TotalBy = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Totals by this id or static column. May be repeated.")
-]
-Total = Annotated[bool, typer.Option("--total", help="The total of all series.")]
-Cumulative = Annotated[bool, typer.Option("--cumulative", help="Sums from the origin to each step.")]
-Address = Annotated[
-    str | None,
-    typer.Option(
-        help="A Ray cluster to join, or `local` for a private one. Default: RAY_ADDRESS, or else this machine.",
-        callback=_check_address,
-    ),
-]
 
 
 @app.command()
@@ -182,10 +153,7 @@ def predict(
         str | None, typer.Option(metavar="parquet|csv|delta", help="Default: by the suffix of --out, or else parquet.")
     ] = None,
     data: Data = None,
-    origin: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="The first time to forecast. Default: after each series' last target."),
-    ] = None,
+    origin: Origin = None,
     calibrate: Calibrate = False,
     total_by: TotalBy = None,
     total: Total = False,
@@ -248,6 +216,9 @@ def export(run: RunPath) -> None:
     from raypipe.commands.export import export
 
     print(f"Wrote {export(_open_run(run))}.")
+
+
+results.register(app)
 
 
 def _load_job(path: str, overrides: list[str] | None) -> "Job":

@@ -7,18 +7,19 @@ from raypipe.console import Console
 from raypipe.evaluation.result import Evaluation
 from raypipe.evaluation.table_result import TableEvaluation
 from raypipe.models.saved import SavedModel
+from raypipe.sources.formats.memory import FRAME_NAME
 from raypipe.storage.location import portable_path
 from raypipe.storage.outages import explain_storage_failures
 from raypipe.storage.run_folder import RunFolder
 
 
 def evaluate(
-    run: RunFolder, options: EvaluationOptions, address: str | None, console: Console
+    run: RunFolder, options: EvaluationOptions, address: str | None, console: Console, is_on_frame: bool = False
 ) -> Evaluation | TableEvaluation:
-    """Score the run, write evaluation.json and show the verdict."""
+    """Score the run, write evaluation.json and show the verdict. A frame's files are temporary, and are not named."""
     evaluation = score_run(run, options, address, console)
     if options.data:
-        evaluation.data = [portable_path(path) for path in options.data]
+        evaluation.data = [FRAME_NAME] if is_on_frame else [portable_path(path) for path in options.data]
     with explain_storage_failures():
         evaluation.write(run.evaluation, indent=1)
     for line in evaluation.lines():

@@ -53,7 +53,7 @@ def job_on(job: Job, data: Data) -> Iterator[Job]:
     """
     if not is_frame(data):
         paths = _as_paths(data)
-        yield job if paths is None else _with_paths(job, paths)
+        yield job if paths is None else _with_data(job, path=paths[0] if len(paths) == 1 else paths)
         return
     run = RunFolder.of(job)
     require_writable(run.root, "storage")
@@ -64,7 +64,7 @@ def job_on(job: Job, data: Data) -> Iterator[Job]:
         if is_new:
             _write_frame(data, copy)
         with _named_as_frame(copy):
-            yield _with_paths(job, [copy.uri])
+            yield _with_data(job, path=copy.uri, version=None)  # the version was that of the table in data.path
     except InputError:
         may_go += [copy] if is_new else []
         raise
@@ -85,9 +85,9 @@ def _as_paths(data: Data) -> list[str] | None:
     return [os.fspath(path) for path in paths] or None
 
 
-def _with_paths(job: Job, paths: list[str]) -> Job:
+def _with_data(job: Job, **settings: object) -> Job:
     """Copy the job. Unlike a job that is built anew, the copy still knows which of its settings are defaults."""
-    return job.model_copy(update={"data": job.data.model_copy(update={"path": paths[0] if len(paths) == 1 else paths})})
+    return job.model_copy(update={"data": job.data.model_copy(update=settings)})
 
 
 def _name_of(frame: Frame) -> str:

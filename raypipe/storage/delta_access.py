@@ -20,7 +20,7 @@ def delta_arguments(location: Location) -> tuple[str, dict[str, str]]:
                 f"A Delta table cannot be written with the option {name!r} in its URI. Remove it, and configure "
                 "deltalake through environment variables, such as AZURE_STORAGE_SAS_TOKEN."
             )
-    options = {}
+    options: dict[str, str] = {}
     if root.scheme == "s3":
         if root.username:
             options |= {

@@ -1,5 +1,8 @@
 """Data frames in place of files."""
 
+import dataclasses
+import pickle
+
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -57,11 +60,27 @@ def test_init_and_evaluate_take_a_frame_and_results_convert(tmp_path, from_files
     text = raypipe.init(FRAME, [f"storage={tmp_path}", "scale.workers=0", "train.max_steps=1"])
     assert "path" not in yaml.safe_load(text)["data"]
     assert raypipe.prepare(text, data=FRAME, verbose=False)["series"] == 6
-    assert from_files.evaluate(pl.from_pandas(FRAME), verbose=False) == from_files.evaluate(verbose=False)
+    on_frame = from_files.evaluate(pl.from_pandas(FRAME), verbose=False)
+    assert on_frame == {**from_files.evaluate(verbose=False), "data": ["the frame"]}
     forecasts = from_files.predict(origin="2024-02-01", verbose=False)
     assert (
         forecasts.to_polars().to_dicts() == forecasts.to_arrow().to_pylist() == forecasts.to_pandas().to_dict("records")
     )
+
+
+@pytest.mark.parametrize(("name", "format"), [("f.csv", None), ("f.parquet", None), ("table", "delta")])
+def test_results_convert_from_every_format_and_can_be_pickled(tmp_path, from_files, name, format):
+    expected = from_files.predict(origin="2024-02-01", verbose=False).to_pandas()
+    forecasts = raypipe.predict(from_files, tmp_path / name, FRAME, "2024-02-01", format=format, verbose=False)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(forecasts)).to_pandas(), expected)
+    assert list(dataclasses.asdict(forecasts)) == ["path", "series", "skipped"]
+    assert not list(tmp_path.glob("_scratch*"))
+
+
+def test_a_frame_takes_the_place_of_a_version_of_a_table(tmp_path):
+    job = job_without_path(tmp_path)
+    job["data"] |= {"path": str(tmp_path / "table"), "version": 3}
+    assert raypipe.prepare(job, data=FRAME, verbose=False)["series"] == 6
 
 
 def test_periods_convert_too(tmp_path):

@@ -1,16 +1,13 @@
 from pathlib import Path
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from raypipe.cli.results import register
+from raypipe.cli.verbs import app
 from tests.results.runs import last_value_run, walks
 
 
 def invoke(*arguments):
-    app = typer.Typer()
-    register(app)
     return CliRunner().invoke(app, list(map(str, arguments)))
 
 
