@@ -27,9 +27,9 @@ def encodable(text: str, stream: IO[str]) -> str:
 
 
 def _in_notebook() -> bool:
-    """Whether this is a Jupyter kernel. Asking does not import IPython."""
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    """Whether this is a Jupyter kernel. Asking does not import IPython, which another thread may be importing."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython is not None and hasattr(get_ipython(), "kernel")
 
 
 class _NotebookLine:

@@ -11,6 +11,7 @@ from raypipe.commands.prepare import check_source
 from raypipe.dataset.cache import Cache
 from raypipe.dataset.packing import unpack
 from raypipe.executor import InProcessExecutor
+from raypipe.forecast.outputs.folder import FolderDestination
 from raypipe.forecast.publish import publish_forecasts
 from raypipe.forecast.request import PredictOptions
 from raypipe.job import Job
@@ -138,6 +139,7 @@ class Prepared:
 
 
 def write_forecasts(run, out, paths, origin=None, overrides=()):
+    FolderDestination(Location.of(out)).require_usable()
     family = family_of(SavedModel.load(run.model).job)
     request = family.request_forecasts(run.model, Location.of(out), PredictOptions(None, paths, origin, overrides))
     return publish_forecasts(request, family.write_forecasts, InProcessExecutor())

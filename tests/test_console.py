@@ -1,7 +1,7 @@
 """What a program sees of raypipe's messages, in a script and in Jupyter."""
 
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -46,3 +46,10 @@ def test_in_jupyter_progress_is_one_line_that_updates(capsys, monkeypatch, verbo
     assert [details.get("update", False) for _, details in sent] == [False] + [True] * (len(sent) - 1)
     assert len({details["transient"]["display_id"] for _, details in sent}) == 1
     assert capsys.readouterr() == ("begun\na score\n", "Warning: mind\n")
+
+
+def test_progress_goes_on_while_another_thread_imports_ipython(monkeypatch, capsys):
+    """MLflow imports it on the tracker's thread. Until that ends, the module is listed but empty."""
+    monkeypatch.setitem(sys.modules, "IPython", ModuleType("IPython"))
+    Console().progress(1, 2, "step 1")
+    assert capsys.readouterr().err == "step 1\n"

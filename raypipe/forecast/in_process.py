@@ -15,6 +15,8 @@ from raypipe.errors import InputError
 from raypipe.forecast.calibration import Calibration
 from raypipe.forecast.cautions import forecast_warnings
 from raypipe.forecast.device import NO_SERIES, Device
+from raypipe.forecast.outputs.destination import sorting_ids
+from raypipe.forecast.outputs.order import sorted_by_ids
 from raypipe.forecast.request import ForecastRequest, load_usable_model, open_source, parse_origin, reading_settings
 from raypipe.forecast.series import choose_origin, forecast_task_rows, no_forecast_error
 from raypipe.forecast.series_task import SeriesForecaster, SeriesTask
@@ -128,7 +130,7 @@ class LoadedModel:
             warnings.append(
                 "\n".join([f"{len(summary.skipped):,} series have no forecast:", *describe_skipped(summary.skipped)])
             )
-        return pa.concat_tables(tables), warnings
+        return sorted_by_ids(pa.concat_tables(tables), sorting_ids(request)), warnings
 
 
 def load_calibration(run: RunFolder) -> Calibration:

@@ -22,8 +22,8 @@ def test_plot_writes_the_format_of_the_suffix(two_runs):
     assert invoke("plot", "runs/a").stdout == "Wrote runs/a/plot.png.\n"
     invoke("plot", "runs/a", "--series", "s1", "--series", "s2", "--out", "new/a.SVG")
     assert "id=s2" in Path("new/a.SVG").read_text()
-    assert "End --out in .png" in str(invoke("plot", "runs/a", "--out", "a.txt").exception)
-    assert "takes only --out" in str(invoke("plot", "runs/a", "--training", "--series", "s1").exception)
+    assert "End --out in .png" in invoke("plot", "runs/a", "--out", "a.txt").stderr
+    assert "takes only --out" in invoke("plot", "runs/a", "--training", "--series", "s1").stderr
     Path("runs/a/metrics.csv").write_text("step,train_loss,val_loss\n1,2,3\n")
     assert invoke("plot", "runs/a", "--training").stdout == "Wrote runs/a/training.png.\n"
 

@@ -65,6 +65,11 @@ def id_names(request: ForecastRequest) -> list[str]:
     return [name for name in request.source.id_types.names if name != time_name(request)]
 
 
+def sorting_ids(request: ForecastRequest) -> list[str]:
+    """Name the columns by which the forecasts are sorted. A table's rows keep the order of its files."""
+    return [] if request.job.data.layout == "table" else id_names(request)
+
+
 def time_name(request: ForecastRequest) -> str | None:
     """Name the time column of the request's forecasts. A table may have none."""
     data = request.job.data

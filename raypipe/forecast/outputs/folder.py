@@ -8,7 +8,8 @@ from typing_extensions import override
 
 from raypipe.executor import Executor
 from raypipe.forecast.files import SKIPPED_SERIES_FILE, require_only_forecasts
-from raypipe.forecast.outputs.destination import Destination, WrittenForecasts
+from raypipe.forecast.outputs.destination import Destination, WrittenForecasts, sorting_ids
+from raypipe.forecast.outputs.order import sorted_by_ids
 from raypipe.forecast.publish import WriteParts, publish_forecasts
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
 from raypipe.storage.location import Location
@@ -32,8 +33,10 @@ class FolderDestination(Destination):
     ) -> tuple[WrittenForecasts, ForecastSummary]:
         summary = publish_forecasts(request, write_parts, executor)
         folder = self.location
-        return WrittenForecasts(folder, folder / SKIPPED_SERIES_FILE, partial(_read_folder, folder)), summary
+        read = partial(_read_folder, folder, sorting_ids(request))
+        return WrittenForecasts(folder, folder / SKIPPED_SERIES_FILE, read), summary
 
 
-def _read_folder(folder: Location) -> pa.Table:
-    return pa.concat_tables(read_parquet(file) for file in folder.children() if file.name.endswith(".parquet"))
+def _read_folder(folder: Location, ids: list[str]) -> pa.Table:
+    parts = [read_parquet(file) for file in folder.children() if file.name.endswith(".parquet")]
+    return sorted_by_ids(pa.concat_tables(parts), ids)

@@ -18,7 +18,7 @@ from raypipe.errors import InputError
 from raypipe.executor import Executor
 from raypipe.forecast.files import SKIPPED_SERIES_FILE
 from raypipe.forecast.outputs.csv_cells import CsvSpelling
-from raypipe.forecast.outputs.destination import Destination, WrittenForecasts, id_names
+from raypipe.forecast.outputs.destination import Destination, WrittenForecasts, id_names, sorting_ids
 from raypipe.forecast.outputs.order import sorted_by_series
 from raypipe.forecast.publish import WriteParts, staged_forecasts
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
@@ -76,7 +76,7 @@ class _FileDestination(Destination):
     ) -> tuple[WrittenForecasts, ForecastSummary]:
         with staged_forecasts(request, write_parts, executor) as (staging, summary):
             parts, ids = [staging / name for name in summary.files], id_names(request)
-            if ids and request.job.data.layout != "table":
+            if sorting_ids(request):
                 pieces = sorted_by_series(parts, ids, request.job.window.max_prediction_length, staging / "sorted")
             else:
                 pieces = map(read_parquet, parts)

@@ -22,6 +22,11 @@ def sort_order(keys: pa.Table) -> np.ndarray:
     return np.asarray(pc.sort_indices(plain, [(name, "ascending") for name in plain.column_names]), np.int64)
 
 
+def sorted_by_ids(rows: pa.Table, ids: list[str]) -> pa.Table:
+    """Sort rows that are in memory. Those of a series keep their order."""
+    return rows.take(sort_order(rows.select(ids))) if ids else rows
+
+
 def sorted_by_series(parts: list[Location], ids: list[str], horizon: int, scratch: Location) -> Iterator[pa.Table]:
     """Yield the rows of these files in pieces, by ids and then by step.
 

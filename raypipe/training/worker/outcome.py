@@ -31,8 +31,9 @@ class StepOutcome:
     def __init__(self, totals: Tensor, requests: AfterStep, ranks: int) -> None:
         """`totals` is this rank's (Σ weight · loss, Σ weight)."""
         # A tensor made from a list would be copied to the GPU, which waits for all work before it.
-        values = [totals.new_full((1,), value) for value in vars(requests).values()]
-        sums = torch.cat([totals, *values])
+        values = vars(requests).values()
+        on_device = {value: totals.new_full((1,), value) for value in set(values)}
+        sums = torch.cat([totals, *(on_device[value] for value in values)])
         if ranks > 1:
             dist.all_reduce(sums)
         self.weight = sums[1]  # of the global batch, still on the device
