@@ -197,6 +197,8 @@ class DataSettings(Section):
     """Which rows to use. For each column, give [a value, a list or a range](large-data.md#partitions-and-filters)."""
     features: Annotated[Columns, Tag.TABLE_ONLY] = []
     """The input columns of a [table](tables.md)."""
+    categoricals: Annotated[Columns, Tag.TABLE_ONLY, Tag.NETWORK_INPUT] = []
+    """The input columns of a table that hold [labels](tables.md#labels), such as a country or a product code."""
     fill_value: Annotated[float | None, Tag.TABLE_ONLY] = None
     """The number that replaces a missing feature in a table."""
     max_gap: Annotated[NonNegativeCount | None, Tag.SERIES_ONLY] = None
