@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
+_MIN_ROWS_FOR_THREADS = 100_000  # waking them would cost a small forecast more than the conversion does
+
 
 def to_pandas(forecasts: pa.Table) -> "pd.DataFrame":
     """Convert the forecasts. Periods are periods, whether or not pandas has registered their type with Arrow."""
     import pandas as pd
 
-    frame = forecasts.to_pandas()
+    frame = forecasts.to_pandas(use_threads=len(forecasts) >= _MIN_ROWS_FOR_THREADS)
     for field in forecasts.schema:
         frequency = period_frequency(field)
         if frequency and pa.types.is_integer(field.type):

@@ -130,7 +130,8 @@ class LoadedModel:
             warnings.append(
                 "\n".join([f"{len(summary.skipped):,} series have no forecast:", *describe_skipped(summary.skipped)])
             )
-        return sorted_by_ids(pa.concat_tables(tables), sorting_ids(request)), warnings
+        rows = pa.concat_tables(tables)
+        return (sorted_by_ids(rows, sorting_ids(request)) if summary.forecast > 1 else rows), warnings
 
 
 def load_calibration(run: RunFolder) -> Calibration:

@@ -83,7 +83,7 @@ def look_up_trained_scales(keys: pa.Table, trained: pa.Table, own_scales: np.nda
     first = np.searchsorted(trained_hashes, wanted_hashes[0])
     stop = np.searchsorted(trained_hashes, wanted_hashes[-1], side="right")
     numbered = keys.append_column("number", pa.array(np.arange(len(keys))))
-    found = numbered.join(trained[first:stop].drop_null(), keys.column_names, join_type="inner")
+    found = numbered.join(trained[first:stop].drop_null(), keys.column_names, join_type="inner", use_threads=False)
     numbers = found["number"].to_numpy()
     scales = own_scales.copy()
     scales[numbers] = np.stack([found["center"], found["scale"]], axis=1)

@@ -5,7 +5,7 @@ only the stock model's structure, and the state dict's names spell that out.
 """
 
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -21,26 +21,23 @@ class SavedLayer:
     """Stands for one module of the stock model. Its weights and submodules are attributes, and also items."""
 
     dropout = nn.Dropout(0)  # a forecast has none
+    bias = None  # unless the layer has one
 
-    def __init__(self) -> None:
-        self._members: dict[str, Any] = {}
+    if TYPE_CHECKING:
 
-    def __getattr__(self, name: str) -> Any:
-        if name in self._members or name == "bias":
-            return self._members.get(name)
-        raise AttributeError(name)
+        def __getattr__(self, name: str) -> Any: ...
 
     def __getitem__(self, name: str) -> Any:
-        return self._members[name]
+        return vars(self)[name]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._members
+        return name in vars(self)
 
     def _add(self, path: list[str], member: Any) -> None:
         layer = self
         for name in path[:-1]:
-            layer = layer._members.setdefault(name, SavedLayer())
-        layer._members[path[-1]] = member
+            layer = vars(layer).setdefault(name, SavedLayer())
+        vars(layer)[path[-1]] = member
 
 
 class SavedTFT(SavedLayer):
@@ -49,7 +46,6 @@ class SavedTFT(SavedLayer):
     training = False
 
     def __init__(self, saved: SavedModel) -> None:
-        super().__init__()
         settings, variables = Settings.of(saved.job), Variables.of(saved.job, saved.encoders)
         self._weights = []
         for name, values in saved.weights.items():
@@ -78,12 +74,12 @@ class SavedTFT(SavedLayer):
         return self._weights
 
     def _describe_selection(self, layer_name: str, variables: list[str]) -> None:
-        selection = self._members.setdefault(layer_name, SavedLayer())  # one without variables has no weights
-        trained = selection._members.get("single_variable_grns", SavedLayer())._members
+        selection = vars(self).setdefault(layer_name, SavedLayer())  # one without variables has no weights
+        trained = vars(getattr(selection, "single_variable_grns", SavedLayer()))
         if set(trained) != set(variables):  # the kernels check no shape
             raise InputError(
                 f"The model's weights are for the variables {sorted(trained)}, and its settings have "
                 f"{sorted(variables)}. Undo any edit of its model.json, or run `raypipe train` again."
             )
         selection.input_sizes = variables
-        selection._members.setdefault("prescalers", SavedLayer())
+        vars(selection).setdefault("prescalers", SavedLayer())
