@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from raypipe.errors import InputError
 from raypipe.job import Job
 from raypipe.job.values import as_list
 from raypipe.sources.formats.memory import FRAME_NAME
-from raypipe.storage.frames import Frame, arrow_slices, is_frame, is_streamed
+from raypipe.storage.frames import Frame, arrow_slices, is_frame, is_ray_dataset, is_streamed
 from raypipe.storage.location import Location, require_writable
 from raypipe.storage.outages import explain_storage_failures
 from raypipe.storage.parquet import write_parquet
@@ -104,14 +105,37 @@ def _name_of(frame: Frame) -> str:
 
 
 def _write_frame(frame: Frame, folder: Location) -> None:
-    file_count = 0
     with explain_storage_failures():
-        for table in _join_small_slices(arrow_slices(frame)):
-            write_parquet(table, folder / f"part-{file_count:06d}.parquet")
-            file_count += 1
+        file_count = _write_ray_dataset(frame, folder) if is_ray_dataset(frame) else _write_slices(frame, folder)
         if not file_count:
             raise InputError("The frame has no rows. Give each series' history, or a table's rows.")
         (folder / _COMPLETE).write(b"")
+
+
+def _write_ray_dataset(dataset: Frame, folder: Location) -> int:
+    from raypipe.cluster.user_dataset import write_blocks
+
+    file_count = write_blocks(dataset, partial(_write_part, folder))
+    found = sum(file.name.endswith(".parquet") for file in folder.children())
+    if found != file_count:
+        raise InputError(
+            f"The data set's tasks wrote {file_count:,} files to {folder.shown()}, and this process finds {found:,}. "
+            "Set storage to a bucket, or to a folder that all nodes share."
+        )
+    return file_count
+
+
+def _write_slices(frame: Frame, folder: Location) -> int:
+    file_count = 0
+    for table in _join_small_slices(arrow_slices(frame)):
+        _write_part(folder, table, 0, file_count)
+        file_count += 1
+    return file_count
+
+
+def _write_part(folder: Location, table: pa.Table, task: int, number: int) -> None:
+    """The files' names sort in the order of the rows, and a task that is tried again replaces its own."""
+    write_parquet(table, folder / f"part-{task:08d}{number:06d}.parquet")
 
 
 def _join_small_slices(slices: Iterator[pa.Table]) -> Iterator[pa.Table]:

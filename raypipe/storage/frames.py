@@ -1,4 +1,4 @@
-"""Converts the data frames of pandas, polars, Arrow and Ray Data to Arrow tables. None of those is imported for it."""
+"""Converts the data frames of pandas, polars and Arrow to Arrow tables. None of those is imported for it."""
 
 import sys
 from collections.abc import Iterator
@@ -22,13 +22,14 @@ def _is_a(data: object, module: str, name: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
 
+def is_ray_dataset(data: object) -> bool:
+    """Tell whether this is a `ray.data.Dataset`."""
+    return _is_a(data, "ray.data", "Dataset")
+
+
 def is_streamed(data: object) -> bool:
     """Tell whether the rows are computed as they are read, and so are read only once."""
-    return (
-        _is_a(data, "ray.data", "Dataset")
-        or _is_a(data, "polars", "LazyFrame")
-        or isinstance(data, pa.RecordBatchReader)
-    )
+    return is_ray_dataset(data) or _is_a(data, "polars", "LazyFrame") or isinstance(data, pa.RecordBatchReader)
 
 
 def is_frame(data: object) -> bool:
@@ -38,10 +39,8 @@ def is_frame(data: object) -> bool:
 
 
 def arrow_slices(frame: Frame) -> Iterator[pa.Table]:
-    """Yield a frame's rows in order, in tables of a bounded size."""
-    if _is_a(frame, "ray.data", "Dataset"):
-        yield from frame.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
-    elif _is_a(frame, "polars", "LazyFrame"):
+    """Yield a frame's rows in order, in tables of a bounded size. A Ray data set is left to `cluster.user_dataset`."""
+    if _is_a(frame, "polars", "LazyFrame"):
         yield from map(to_arrow, frame.collect_batches(chunk_size=_ROWS_PER_STREAMED_BATCH))
     elif isinstance(frame, pa.RecordBatchReader):
         yield from map(to_arrow, frame)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import time
 
 import pandas as pd
 import polars as pl
@@ -13,6 +14,7 @@ import raypipe
 from raypipe import InputError
 from raypipe.commands import frames as frames_command
 from raypipe.storage import frames
+from raypipe.storage.location import Location
 from tests.business import series_at
 from tests.helpers import assert_same_arrays, job_settings, sales_frame, weights_of, write_files
 
@@ -143,3 +145,21 @@ def test_a_ray_data_set_is_streamed(tmp_path, from_files, shared_cluster, monkey
         for each, data in ((run, dataset), (from_files, None))
     ]
     pd.testing.assert_frame_equal(*(each.to_pandas() for each in forecasts))
+
+
+@pytest.mark.slow
+def test_a_ray_data_set_keeps_its_order_and_its_settings(tmp_path, shared_cluster):
+    import ray.data
+
+    def first_block_last(rows):
+        time.sleep(2 * (0 in rows["id"]))
+        return rows
+
+    dataset = ray.data.range(1200, override_num_blocks=12).map_batches(first_block_last, batch_size=None)
+    dataset = dataset.filter(lambda row: not 300 <= row["id"] < 500)
+    with frames_command.data_paths(dataset, Location.of(tmp_path)) as (folder,):
+        assert pd.read_parquet(folder).id.tolist() == [*range(300), *range(500, 1200)]
+    assert not dataset.context.execution_options.preserve_order
+    nothing = frames_command.data_paths(dataset.filter(lambda row: False), Location.of(tmp_path))
+    with pytest.raises(InputError, match="no rows"), nothing:
+        pass
