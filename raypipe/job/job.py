@@ -19,6 +19,7 @@ from pydantic import (
 from raypipe.job.data import DataSettings
 from raypipe.job.file import explain_validation_error, read_settings
 from raypipe.job.kinds import settings_class
+from raypipe.job.labels import resolve_labels
 from raypipe.job.model import MeanAndQuantileSettings, ModelSettings
 from raypipe.job.scale import ScaleSettings
 from raypipe.job.section import Affects, Section
@@ -126,6 +127,7 @@ class Job(Section):
             )
         if layout == "table":
             self._resolve_table_validation()
+            self.data, self.model = resolve_labels(self.data, self.model)
         else:
             self._resolve_series_validation()
             self._resolve_normalization()

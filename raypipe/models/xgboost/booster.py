@@ -13,8 +13,10 @@ import xgboost
 from raypipe.dataset.packing import Arrays
 from raypipe.errors import InputError, suggest
 from raypipe.job import Job
+from raypipe.job.labels import class_target
 from raypipe.job.values import as_list
 from raypipe.models.saved import SavedModel
+from raypipe.models.xgboost.labels import label_attributes, with_both_classes
 from raypipe.storage.spreadsheet_csv import csv_file
 
 _HIGHER_IS_BETTER = ("auc", "map", "ndcg", "pre", "ams", "interval-regression-accuracy")  # prefixes of metrics
@@ -103,8 +105,12 @@ def check_parameters(job: Job) -> None:
     This trains one round on made-up rows, since xgboost only warns of a parameter that it does not know.
     """
     labels = np.tile(_LABELS_FOR_ANY_OBJECTIVE, len(job.data.targets))
-    matrix = xgboost.DMatrix(np.eye(len(labels)), labels)
     settings = booster_parameters(job) | {"validate_parameters": True, "nthread": 1}
+    has_classes = class_target(job.data) is not None
+    if has_classes:  # two, since the real ones are not known yet
+        labels = labels.round()
+        settings["num_class"] = 2 if settings["objective"] == "multi:softprob" else 0
+    matrix = xgboost.DMatrix(np.eye(len(labels)), labels)
     for key in ("monotone_constraints", "interaction_constraints"):  # these depend on the real features
         settings.pop(key, None)
     with warnings.catch_warnings(record=True) as caught:
@@ -120,7 +126,7 @@ def check_parameters(job: Job) -> None:
         unused = re.search(r"Parameters: \{ (.*) \} are not used", str(warning.message))
         if unused:
             raise InputError(f"xgboost has no use for {unused[1]} under `model`. Check the spelling, or remove it.")
-    if booster.predict(matrix).size != labels.size:
+    if booster.predict(matrix).size != labels.size and not has_classes:
         raise InputError("model.objective gives several values for a target, and a forecast has one. Choose another.")
     if metric.startswith(_HIGHER_IS_BETTER) and not metric.startswith("mape"):
         raise InputError(f"The metric {metric} rises as a model improves. End model.eval_metric with one that falls.")
@@ -132,12 +138,14 @@ def _load_booster(saved: SavedModel) -> xgboost.Booster:
 
 
 def make_predictor(saved: SavedModel) -> Callable[[Arrays], np.ndarray]:
-    """Load the booster, and return a function from a batch to its predictions, [row, target]."""
+    """Load the booster, and return a function from a batch to its predictions, [row, target or class]."""
     booster = _load_booster(saved)
+    has_classes = class_target(saved.job.data) is not None
 
     def predict(batch: Arrays) -> np.ndarray:
         features = batch["features"]  # [row, feature]
-        return booster.inplace_predict(features).reshape(len(features), -1)
+        predictions = booster.inplace_predict(features).reshape(len(features), -1)
+        return with_both_classes(predictions) if has_classes else predictions
 
     return predict
 
@@ -147,6 +155,7 @@ def export_model(saved: SavedModel) -> bytes:
     booster = _load_booster(saved)
     if not any(_REFUSED_IN_FEATURE_NAMES.search(name) for name in saved.features):
         booster.feature_names = saved.features
+    booster.set_attr(**label_attributes(saved.job, saved.encoders))
     return bytes(booster.save_raw("ubj"))
 
 

@@ -61,11 +61,14 @@ def _join_pieces(pieces: list[Arrays], is_stand_in: bool) -> Arrays:
 class _PageIterator(xgboost.DataIter):
     """Hands the pages to xgboost, which goes through them more than once."""
 
-    def __init__(self, read_pages: Callable[[], Iterator[Arrays]], prefix: Path, use_gpu: bool) -> None:
+    def __init__(
+        self, read_pages: Callable[[], Iterator[Arrays]], prefix: Path, use_gpu: bool, feature_types: list[str] | None
+    ) -> None:
         super().__init__(cache_prefix=str(prefix), on_host=use_gpu)
         self._read_pages = read_pages
         self._pages = read_pages()
         self._use_gpu = use_gpu
+        self._feature_types = feature_types
 
     @override
     def reset(self) -> None:
@@ -80,21 +83,28 @@ class _PageIterator(xgboost.DataIter):
             import cupy
 
             page = {name: cupy.asarray(values) for name, values in page.items()}
-        input_data(data=page["features"], label=page["target"], weight=page["weight"])
+        input_data(
+            data=page["features"], label=page["target"], weight=page["weight"], feature_types=self._feature_types
+        )
         return True
 
 
 def build_external_matrix(
-    read: Callable[[], Iterator[Arrays]], prefix: Path, parameters: dict[str, Any], like: xgboost.DMatrix | None = None
+    read: Callable[[], Iterator[Arrays]],
+    prefix: Path,
+    parameters: dict[str, Any],
+    like: xgboost.DMatrix | None = None,
+    feature_types: list[str] | None = None,
 ) -> xgboost.DMatrix:
     """Build xgboost's matrix from the pages that `read` gives. Raises InputError if no worker has a row that counts.
 
     The matrix keeps its pages in files that start with `prefix`, or for a GPU in the host's memory.
     For held-out rows, give the training matrix as `like`, so that both have the same bins.
+    `feature_types` has `q` for each numeric feature, and `c` for each that holds codes of labels, from 0 on.
     """
-    iterator = _PageIterator(read, prefix, use_gpu=parameters["device"] == "cuda")
+    iterator = _PageIterator(read, prefix, use_gpu=parameters["device"] == "cuda", feature_types=feature_types)
     matrix = xgboost.ExtMemQuantileDMatrix(
-        iterator, max_bin=parameters.get("max_bin"), nthread=parameters["nthread"], ref=like
+        iterator, max_bin=parameters.get("max_bin"), nthread=parameters["nthread"], ref=like, enable_categorical=True
     )
     has_weight = np.array([float(matrix.get_weight().any())])
     workers_with_weight = xgboost.collective.allreduce(has_weight, xgboost.collective.Op.SUM)[0]

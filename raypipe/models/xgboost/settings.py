@@ -1,12 +1,12 @@
 """The settings of `model.kind: xgboost`."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, JsonValue
 from typing_extensions import override
 
 from raypipe.job.data import DataSettings, Layout
-from raypipe.job.model import ModelSettings
+from raypipe.job.labels import LabelModelSettings, loss_for_numbers_error
 from raypipe.job.train import TrainSettings
 from raypipe.job.window import WindowSettings
 
@@ -21,7 +21,7 @@ _SET_ELSEWHERE = {
 }
 
 
-class Settings(ModelSettings):
+class Settings(LabelModelSettings):
     """Holds xgboost's own parameters, which are all the keys under `model` other than `kind`."""
 
     model_config = ConfigDict(extra="allow")
@@ -33,10 +33,31 @@ class Settings(ModelSettings):
     layouts: ClassVar[tuple[Layout, ...]] = ("table",)
     train_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 0.3, "max_steps": 100}
 
+    @property
+    @override
+    def asks_for_classes(self) -> bool:
+        # `binary:logistic`, and `multi:softmax` with `num_class`, also train on a target of numbers.
+        given = self.model_extra or {}
+        objective = given.get("objective")
+        return objective == "multi:softprob" or (objective == "multi:softmax" and "num_class" not in given)
+
+    @override
+    def for_classes(self, target: str) -> Self:
+        objective = (self.model_extra or {}).get("objective")
+        if objective in (None, "multi:softmax", "multi:softprob"):  # softmax trains the same trees
+            return self.model_copy(update={"objective": "multi:softprob"})
+        if objective != "binary:logistic":
+            raise loss_for_numbers_error(f"model.objective: {objective}", target, "binary:logistic or multi:softprob")
+        return self
+
     @override
     def check(self, data: DataSettings, window: WindowSettings, train: TrainSettings) -> None:
         for key in self.model_extra or {}:
             if key in _SET_ELSEWHERE:
                 raise ValueError(f"model.{key} is {_SET_ELSEWHERE[key]} in a job. Move it there.")
+        signs = (self.model_extra or {}).get("monotone_constraints")
+        for name in data.categoricals:
+            if isinstance(signs, dict) and signs.get(name):
+                raise ValueError(f"model.monotone_constraints has {name!r}, whose labels have no order. Remove it.")
         if train.audit:
             raise ValueError("xgboost has no batches to audit. Remove train.audit.")

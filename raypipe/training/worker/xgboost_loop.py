@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from raypipe.errors import RaypipeError
 from raypipe.models.kind import kind_of
+from raypipe.models.xgboost.labels import class_parameters, table_feature_types
 from raypipe.training.checkpoints import Checkpoint, checkpoint_write_error, is_checkpoint_due, save_checkpoint
 from raypipe.training.events import Ended, Stepped
 from raypipe.training.worker.failures import would_repeat
@@ -133,8 +134,12 @@ def _booster_settings(config: WorkerConfig) -> dict[str, Any]:
 
     job = config.job
     hardware = {"nthread": config.sizing.cpus, "device": "cuda" if config.sizing.use_gpu else "cpu"}
-    features = list(config.manifest.table_scalers)[: -len(job.data.targets)]  # the targets come last
-    return booster_parameters(job) | hardware | format_constraints(job, features)
+    of_classes = class_parameters(job, config.cache.encoders())
+    return booster_parameters(job) | hardware | of_classes | format_constraints(job, _features(config))
+
+
+def _features(config: WorkerConfig) -> list[str]:
+    return list(config.manifest.table_scalers)[: -len(config.job.data.targets)]  # the targets come last
 
 
 def _load_matrices(
@@ -144,10 +149,11 @@ def _load_matrices(
     from raypipe.models.xgboost.matrix import build_external_matrix, pages
 
     read_pages = partial(pages, config.cache, config.manifest, rank=schedule.rank, ranks=schedule.ranks)
-    training = build_external_matrix(partial(read_pages, "training"), pages_folder / "training", settings)
+    types = table_feature_types(config.job, _features(config))
+    training = build_external_matrix(partial(read_pages, "training"), pages_folder / "training", settings, None, types)
     if not schedule.validation_counts.any():
         return training, None
     validation = build_external_matrix(
-        partial(read_pages, "validation"), pages_folder / "validation", settings, training
+        partial(read_pages, "validation"), pages_folder / "validation", settings, training, types
     )
     return training, validation
