@@ -15,7 +15,7 @@ _TASK_BYTES_PER_ROW = 100
 _TASK_BYTES_PER_VALUE = 20
 
 _TABLE_BYTES_PER_ROW = 12  # the time and the weight
-_TABLE_BYTES_PER_INPUT = 4  # a feature or a group id
+_TABLE_BYTES_PER_INPUT = 4  # a feature, a categorical or a group id
 _TABLE_BYTES_PER_TARGET = 8
 
 _SCRATCH_BYTES_PER_VALUE = 4  # after compression
@@ -30,7 +30,7 @@ def task_bytes(data: DataSettings, rows: int) -> int:
 def block_bytes(data: DataSettings, time_steps: int) -> int:
     """Estimate the total size of the blocks for this many time steps, or rows of a table."""
     if data.layout == "table":
-        input_bytes = _TABLE_BYTES_PER_INPUT * len(data.features + data.group_ids)
+        input_bytes = _TABLE_BYTES_PER_INPUT * len(data.features + data.categoricals + data.group_ids)
         target_bytes = _TABLE_BYTES_PER_TARGET * len(data.targets)
         return time_steps * (_TABLE_BYTES_PER_ROW + input_bytes + target_bytes)
     return time_steps * step_bytes(data)

@@ -3,13 +3,14 @@
 Rows go to blocks by a hash of their values, so each block is a random sample, however the files divide the rows.
 A block has its training rows first, and `training_count` says how many they are. Its other arrays are `features`
 [row, feature], unscaled and NaN where missing, `target` [row, target], `weight` [row], `time` [row], and `ids`, which
-is the bytes of the group ids as an Arrow file.
+is the bytes of the group ids as an Arrow file. Labels and classes are stored as the codes of `table_labels`.
 """
 
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -23,17 +24,24 @@ from raypipe.dataset.holdout import Holdout
 from raypipe.dataset.inheritance import extend_encoders, inherited_encoders
 from raypipe.dataset.moments import Moments
 from raypipe.dataset.packing import pack, to_bytes
+from raypipe.dataset.table_labels.codes import LabelCoder
+from raypipe.dataset.table_labels.vocabularies import fit_vocabularies
 from raypipe.errors import InputError
 from raypipe.executor import Executor
 from raypipe.hashing import hash_range, range_count
 from raypipe.job import Job
 from raypipe.job.data import DataSettings
+from raypipe.job.labels import categorical_inputs
 from raypipe.sources.canonical_rows import lists_to_matrix
+from raypipe.sources.findings import Findings
 from raypipe.sources.source import Source
 from raypipe.storage.batch_files import join_into_tables
 from raypipe.timeline.regular import RegularGrid
 
 _IDENTITY_SCALER = (0.0, 1.0)
+CLASS_SHARES = (
+    "class_shares"  # the column of a classifier's `Cache.series_file` that has each class's share of the weight
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class _WrittenBlock:
     entry: BlockEntry
     report: DataReport
     moments: Moments  # of each feature and then each target, over the training rows
+    class_weights: np.ndarray  # [class], of the training rows; empty unless the target holds classes
 
 
 def _read_counted_rows(buckets: Buckets, bucket_numbers: range, max_rows: int) -> tuple[pa.Table, np.ndarray]:
@@ -78,9 +87,13 @@ def _split_rows_into_blocks(
             yield f"{number:06d}-{part:04d}", rows.take(members[member_of_copy])
 
 
-def _write_block(name: str, rows: pa.Table, data: DataSettings, holdout: Holdout, cache: Cache) -> _WrittenBlock:
+def _write_block(name: str, rows: pa.Table, coder: LabelCoder, holdout: Holdout, cache: Cache) -> _WrittenBlock:
+    data, findings = coder.data, Findings()
     rows_read = len(rows)
-    has_target = ~np.isnan(rows["target"].to_numpy())
+    rows = rows.filter(~np.isnan(rows["target"].to_numpy()))
+    rows_without_target = rows_read - len(rows)
+    rows = coder.encode(rows, findings)
+    has_target = ~np.isnan(rows["target"].to_numpy())  # a class that no training row has is none
     is_held_out = holdout.takes(rows)
     training = np.flatnonzero(has_target & ~is_held_out)
     validation = np.flatnonzero(has_target & is_held_out)
@@ -88,6 +101,7 @@ def _write_block(name: str, rows: pa.Table, data: DataSettings, holdout: Holdout
     features = lists_to_matrix(rows["features"])
     targets = lists_to_matrix(rows["targets"])
     is_missing = np.isnan(features)
+    is_missing[:, len(data.features) :] = False  # labels are counted by the coder, and never filled
     if data.fill_value is not None:
         features = np.where(is_missing, np.float32(data.fill_value), features)
     ids = pa.table({name: rows[f"label:{name}"].cast(pa.large_string()) for name in data.group_ids})
@@ -110,34 +124,33 @@ def _write_block(name: str, rows: pa.Table, data: DataSettings, holdout: Holdout
             training_windows=len(training),
             validation_windows=len(validation),
             missing_values=int(is_missing.sum()),
-            rows_without_target=rows_read - len(rows),
+            rows_without_target=rows_without_target,
+            findings=findings,
         ),
         Moments.concatenate([Moments.by_column(matrix[: len(training)]) for matrix in (features, targets)]),
+        coder.class_weights(rows.slice(0, len(training))),
     )
 
 
 def _write_buckets(
-    bucket_numbers: range, buckets: Buckets, hash_ranges: int, data: DataSettings, holdout: Holdout, cache: Cache
+    bucket_numbers: range, buckets: Buckets, hash_ranges: int, coder: LabelCoder, holdout: Holdout, cache: Cache
 ) -> list[_WrittenBlock]:
+    data = coder.data
     rows, copies = _read_counted_rows(buckets, bucket_numbers, rows_per_task(data))
     named_blocks = _split_rows_into_blocks(rows, copies, hash_ranges, 2 * _rows_per_block(data))
-    return [_write_block(name, block, data, holdout, cache) for name, block in named_blocks]
+    return [_write_block(name, block, coder, holdout, cache) for name, block in named_blocks]
 
 
-def _run_encode_stage(
-    buckets: Buckets, data: DataSettings, holdout: Holdout, cache: Cache, executor: Executor
-) -> Iterator[_WrittenBlock]:
+def _plan_tasks(buckets: Buckets, hash_ranges: int) -> list[range]:
+    """Give each task the buckets of one hash range, or one bucket if that has several ranges."""
     sizes = buckets.sizes
-    hash_ranges = range_count(int(sizes.sum()), _rows_per_block(data))
     buckets_per_task = max(1, buckets.count // hash_ranges)
     tasks = []
     for first in range(0, buckets.count, buckets_per_task):
         stop = first + buckets_per_task
         if sizes[first:stop].any():
             tasks.append(range(first, stop))
-    work = partial(_write_buckets, buckets=buckets, hash_ranges=hash_ranges, data=data, holdout=holdout, cache=cache)
-    for written_blocks in executor.map("encode", work, tasks):
-        yield from written_blocks
+    return tasks
 
 
 def _rows_per_block(data: DataSettings) -> int:
@@ -147,7 +160,9 @@ def _rows_per_block(data: DataSettings) -> int:
 def _require_rows(report: DataReport, moments: Moments, job: Job) -> None:
     fix = "Change validation.start, validation.length or validation.fraction"
     if not report.training_windows:
-        raise InputError(f"All {report.validation_windows:,} rows with a target are held out. {fix}.")
+        raise InputError(f"All {report.rows - report.rows_without_target:,} rows with a target are held out. {fix}.")
+    if not report.validation_windows and report.findings.columns("row_of_unseen_class"):
+        raise InputError(f"No held-out row has a class that a training row has. Check data.target. {fix}.")
     if not report.validation_windows and job.validation.length != 0:
         raise InputError(f"No row with a target is held out. {fix}, or turn validation off with validation.length: 0.")
     target_counts = moments.count[-len(job.data.targets) :]
@@ -161,25 +176,36 @@ def build_table_cache(
 ) -> Manifest:
     """Fill the cache with the source's table. `on_counted` gets the report once all blocks are written."""
     data = source.data
-    columns = data.features + data.targets
+    inputs = data.features + categorical_inputs(data)
+    columns = inputs + data.targets
+    inherited = inherited_encoders(job)
     entries = []
-    report = DataReport(features=len(data.features))
+    report = DataReport(features=len(inputs))
     moments = Moments.by_column(np.empty((0, len(columns))))
     with scatter_to_buckets(source, cache.folder, executor, last_times=job.validation.length or 1) as buckets:
         budget.require_disk(cache.folder.parent, budget.block_bytes(data, int(buckets.sizes.sum())))
         assert buckets.sample
         holdout = Holdout.of(job.validation, source, buckets.times, buckets.sample)
-        for written in _run_encode_stage(buckets, data, holdout, cache, executor):
+        hash_ranges = range_count(int(buckets.sizes.sum()), _rows_per_block(data))
+        tasks = _plan_tasks(buckets, hash_ranges)
+        coder = LabelCoder(data, fit_vocabularies(data, buckets, tasks, holdout, inherited, executor))
+        class_weights = np.zeros(coder.class_count)
+        work = partial(
+            _write_buckets, buckets=buckets, hash_ranges=hash_ranges, coder=coder, holdout=holdout, cache=cache
+        )
+        for written in chain.from_iterable(executor.map("encode", work, tasks)):
             entries.append(written.entry)
             report += written.report
             moments += written.moments
+            class_weights += written.class_weights
     _require_rows(report, moments, job)
-    report.findings = buckets.findings
+    report.findings += buckets.findings
     on_counted(report)
 
     scalers = dict(zip(columns, moments.group_scalers(), strict=True))
-    fitted = Encoders(vocabularies={}, scalers=scalers, target_scalers=(_IDENTITY_SCALER, _IDENTITY_SCALER))
-    encoders = extend_encoders(inherited_encoders(job), fitted)
+    scalers |= dict.fromkeys(data.categoricals, _IDENTITY_SCALER)  # codes are not scaled
+    fitted = Encoders(coder.vocabularies, scalers, target_scalers=(_IDENTITY_SCALER, _IDENTITY_SCALER))
+    encoders = extend_encoders(inherited, fitted)
     encoders_json = encoders.to_json()
     block_digests = "".join(entry.digest for entry in entries).encode()
     integer_time, zone = source.clock
@@ -193,5 +219,8 @@ def build_table_cache(
         table_scalers=encoders.scalers,
     )
     last_trained = buckets.times.last_observed if holdout.first_time is None else holdout.first_time - 1
-    cache.finish(manifest, encoders_json, pa.table({"hash": np.zeros(1, np.uint64), "last_trained": [last_trained]}))
+    facts = {"hash": np.zeros(1, np.uint64), "last_trained": [last_trained]}
+    if coder.class_count:
+        facts[CLASS_SHARES] = [class_weights / (class_weights.sum() or 1)]
+    cache.finish(manifest, encoders_json, pa.table(facts))
     return manifest

@@ -17,7 +17,14 @@ from raypipe.forecast.cautions import forecast_warnings
 from raypipe.forecast.device import NO_SERIES, Device
 from raypipe.forecast.outputs.destination import sorting_ids
 from raypipe.forecast.outputs.order import sorted_by_ids
-from raypipe.forecast.request import ForecastRequest, load_usable_model, open_source, parse_origin, reading_settings
+from raypipe.forecast.request import (
+    ForecastRequest,
+    load_usable_model,
+    open_source,
+    parse_origin,
+    reading_settings,
+    table_input_settings,
+)
 from raypipe.forecast.series import choose_origin, forecast_task_rows, no_forecast_error
 from raypipe.forecast.series_task import SeriesForecaster, SeriesTask
 from raypipe.forecast.skipped import describe_skipped
@@ -98,14 +105,14 @@ class LoadedModel:
             device=self._device,
         )
         if data.layout == "table":
-            return predict_rows_in_memory(request, saved, load_row_predictor(saved, self._device)), []
+            return predict_rows_in_memory(request, saved, load_row_predictor(saved, self._device))
         return self._forecast_series(request)
 
     def _settings_for(self, table: pa.Table) -> DataSettings:
         """The job's side tables are read only if the frame lacks some column, since a service may not have them."""
         data = self._data
         if data.layout == "table":
-            return data.model_copy(update={"features": self._saved.features, "target": None, "filters": {}})
+            return table_input_settings(self._saved, data)
         if (data.join or data.static_path) and set(stored_roles(data)) <= set(table.column_names):
             return data.model_copy(update={"join": [], "static_path": []})
         return data

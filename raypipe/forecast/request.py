@@ -21,6 +21,7 @@ from raypipe.job.data import SERIES_ID, DataSettings
 from raypipe.job.file import apply_override
 from raypipe.job.inputs import Inputs
 from raypipe.job.job import replace_data_settings
+from raypipe.job.labels import categorical_inputs
 from raypipe.job.section import Affects
 from raypipe.models.kind import kind_of
 from raypipe.models.output import Output
@@ -171,8 +172,13 @@ def request_table_predictions(model: Location, out: Location, options: PredictOp
     data = reading_settings(saved, model, options.data, options.overrides)
     if options.origin is not None and not data.time:
         raise InputError("--origin needs a time column, and this table has none. Leave it out.")
-    data = data.model_copy(update={"features": saved.features, "target": None, "filters": {}})
-    return _build_request(saved, model, data, out, options)
+    return _build_request(saved, model, table_input_settings(saved, data), out, options)
+
+
+def table_input_settings(saved: SavedModel, data: DataSettings) -> DataSettings:
+    """Narrow the settings for reading a table to the model's inputs, and widen them to all rows."""
+    inputs = {"features": saved.features, "categoricals": categorical_inputs(data)}
+    return data.model_copy(update=inputs | {"target": None, "filters": {}})
 
 
 def _build_request(

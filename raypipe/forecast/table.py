@@ -9,14 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.dataset.gather import rows_per_task
+from raypipe.dataset.table_labels.codes import LabelCoder
 from raypipe.errors import InputError
 from raypipe.executor import Executor
+from raypipe.forecast.classes import class_columns
 from raypipe.forecast.device import Device
 from raypipe.forecast.files import forecast_file_name
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
 from raypipe.job.data import unclaimed_name
+from raypipe.job.labels import class_target
 from raypipe.models.kind import kind_of
 from raypipe.models.saved import SavedModel
+from raypipe.sources.canonical_rows import table_labels
 from raypipe.sources.convert import Converter
 from raypipe.sources.file_parts import Part, divide_among_tasks
 from raypipe.sources.findings import Findings
@@ -49,7 +53,8 @@ def table_batch_size(source: Source) -> int:
 def load_row_predictor(saved: SavedModel, device: Device) -> RowPredictor:
     """Load the model as a function from features [row, feature] and times [row] to predictions [row, value].
 
-    That function overwrites the features.
+    The features are as `LabelCoder` gives them, and that function overwrites them. A classifier's values are the
+    probabilities of its classes.
     """
     job = saved.job
     cutter = kind_of(job).cutter(saved.encoders.scalers, None)
@@ -109,14 +114,18 @@ def _predict_share(
     return ForecastSummary(row_count, predict_batch.inside_training, _NONE_SKIPPED, findings, files=files)
 
 
-def predict_rows_in_memory(request: ForecastRequest, saved: SavedModel, predict_rows: RowPredictor) -> pa.Table:
-    """Return a prediction for each row of a source that is small."""
+def predict_rows_in_memory(
+    request: ForecastRequest, saved: SavedModel, predict_rows: RowPredictor
+) -> tuple[pa.Table, list[str]]:
+    """Return a prediction for each row of a source that is small, and a warning if some have unseen labels."""
     source, findings = request.source, Findings()
     batches = [rows for _, rows in source.reader.batches(source.parts, table_batch_size(source), findings)]
     if not batches:
         raise _no_rows_error()
     predict_batch = _BatchPredictor(request, saved, predict_rows, findings)
-    return pa.concat_tables(predict_batch(rows, with_text_ids(source.id_types, findings)) for rows in batches)
+    table = pa.concat_tables(predict_batch(rows, with_text_ids(source.id_types, findings)) for rows in batches)
+    unseen = findings.root.get("row_with_unseen_label")
+    return table, Findings({"row_with_unseen_label": unseen}).lines() if unseen else []
 
 
 def _no_rows_error() -> InputError:
@@ -140,11 +149,18 @@ class _BatchPredictor:
         else:
             times = pa.nulls(converter.batch.num_rows, pa.int64())
         self.inside_training += pc.less_equal(times, self.saved.series["last_trained"][0]).true_count
-        features = converter.matrix(self.request.data.features)  # [row, feature]
+        data = self.request.data
+        features = converter.matrix(data.features)  # [row, feature]
         self.findings.note("missing_value", int(np.isnan(features).sum()))
+        if data.categoricals:
+            coder = LabelCoder(data, self.saved.encoders.vocabularies)
+            features = np.hstack([features, coder.input_codes(table_labels(converter, data), self.findings)])
         predictions = self.predict_rows(features, times.fill_null(0).to_numpy())  # [row, value]
         ids = {field.name: _id_column(converter, field, time_column) for field in id_types}
-        columns = self.request.output.columns(predictions)
+        if class_target(self.saved.job.data):
+            columns = class_columns(self.saved, predictions)
+        else:
+            columns = self.request.output.columns(predictions)
         return pa.table(ids | {unclaimed_name(name, set(ids)): column for name, column in columns.items()})
 
 

@@ -8,25 +8,29 @@ The rows of series have these columns:
 - `label:<name>` for each id or categorical: dictionary-encoded text
 - `real:<name>` for each real: NaN where it is missing
 
-A table's rows have the `hash` of all their values, and `features` and `targets` as lists.
+A table's rows have the `hash` of all their values, and `features` and `targets` as lists. The features are the numeric
+ones, if it has any. A class is a label like any other, and stands in `targets` as 0.
 """
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raypipe.hashing import hash_keys, hash_values, mix
 from raypipe.job.data import DataSettings
 from raypipe.job.inputs import Inputs
+from raypipe.job.labels import class_target
 from raypipe.sources.columns import label_columns
 from raypipe.sources.convert import Converter
+from raypipe.sources.text import null_where
 
 
 def canonical_rows(converter: Converter, data: DataSettings, file: int = -1) -> pa.Table:
     """Convert a batch to the canonical form. `file` is the number of the part that it was read from."""
-    series_ids = [] if data.layout == "table" else data.group_ids
-    labels = {name: (converter.id_text if name in series_ids else converter.text)(name) for name in label_columns(data)}
     if data.layout == "table":
-        return _table_rows(converter, data, labels)
+        return _table_rows(converter, data, table_labels(converter, data))
+    ids = data.group_ids
+    labels = {name: (converter.id_text if name in ids else converter.text)(name) for name in label_columns(data)}
     return _series_rows(converter, data, labels, file)
 
 
@@ -48,11 +52,24 @@ def _series_rows(converter: Converter, data: DataSettings, labels: dict[str, pa.
     return pa.table(columns)
 
 
+def table_labels(converter: Converter, data: DataSettings) -> dict[str, pa.Array]:
+    """Return a table's ids and categoricals as text. An empty label is missing, as it is in a CSV file."""
+    labels = {name: converter.text(name) for name in label_columns(data)}
+    for name in data.categoricals:
+        if pc.any(pc.equal(labels[name].dictionary, "")).as_py():
+            text = labels[name].dictionary_decode()
+            labels[name] = null_where(text, pc.equal(text, "")).dictionary_encode()
+    return labels
+
+
 def _table_rows(converter: Converter, data: DataSettings, labels: dict[str, pa.Array]) -> pa.Table:
     row_count = converter.batch.num_rows
     time = converter.times(data.time_column, exact=False) if data.time else pa.array(np.zeros(row_count, np.int64))
     features = converter.matrix(data.features)  # [row, feature]
-    targets = np.stack([converter.numbers(name) for name in data.targets], axis=1)  # [row, target]
+    if class_target(data):
+        targets = np.where(labels[data.target_column].is_valid(), 0.0, np.nan)[:, None]
+    else:
+        targets = np.stack([converter.numbers(name) for name in data.targets], axis=1)  # [row, target]
     target = np.fmax.reduce(targets, axis=1)  # [row], NaN only where all targets are missing
     weight = converter.weights(data.weight, has_target=~np.isnan(target)) if data.weight else np.ones(row_count)
 
@@ -63,12 +80,14 @@ def _table_rows(converter: Converter, data: DataSettings, labels: dict[str, pa.A
     columns = {"hash": hashes, "time": time, "target": target, "weight": weight}
     for name, column in labels.items():
         columns[f"label:{name}"] = column
-    columns["features"] = _as_lists(features)
-    columns["targets"] = _as_lists(targets)
+    if data.features:
+        columns["features"] = as_lists(features)
+    columns["targets"] = as_lists(targets)
     return pa.table(columns)
 
 
-def _as_lists(matrix: np.ndarray) -> pa.FixedSizeListArray:
+def as_lists(matrix: np.ndarray) -> pa.FixedSizeListArray:
+    """Turn an array of [row, value] into a table's `features` or `targets` column."""
     return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 
 

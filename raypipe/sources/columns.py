@@ -14,6 +14,7 @@ import pyarrow as pa
 from raypipe.errors import InputError, suggest
 from raypipe.job.data import CATEGORICAL_ROLES, REAL_ROLES, SERIES_ID, DataSettings, ValueRange
 from raypipe.job.inputs import Inputs
+from raypipe.job.labels import class_target
 from raypipe.job.values import FilterValue
 from raypipe.sources.text import is_text, values_type
 from raypipe.sources.times.parser import is_date_or_timestamp
@@ -37,7 +38,7 @@ def column_roles(data: DataSettings) -> list[tuple[str, str]]:
         named = [(data.time_column, "time"), (data.target_column, "target")]
     named.append((data.weight, "weight"))
     pairs = [(column, role) for column, role in named if column]
-    for role in ("group_ids", *CATEGORICAL_ROLES, *REAL_ROLES, "features"):
+    for role in ("group_ids", *CATEGORICAL_ROLES, *REAL_ROLES, "categoricals", "features"):
         pairs += [(column, role) for column in getattr(data, role)]
     return pairs
 
@@ -85,7 +86,7 @@ def _use_for_filter(wanted: _Filter) -> ColumnUse:
 def column_uses(data: DataSettings) -> dict[str, ColumnUse]:
     """Decide how text is read in each stored column."""
     use_of_role: dict[str, ColumnUse] = {"time": "time", "group_ids": "id"}
-    use_of_role |= assign_use(CATEGORICAL_ROLES, "label") | assign_use(NUMERIC_ROLES, "number")
+    use_of_role |= assign_use((*CATEGORICAL_ROLES, "categoricals"), "label") | assign_use(NUMERIC_ROLES, "number")
     uses: dict[str, ColumnUse] = {}
     for name, role in stored_roles(data).items():
         uses[name] = _use_for_filter(data.filters[name]) if role == "filters" else use_of_role[role]
@@ -114,6 +115,7 @@ def numeric_partition_columns(data: DataSettings) -> list[str]:
     """List the columns for which a folder name such as month=01 is read as a number."""
     roles = stored_roles(data)
     numeric_by_role = {name for name, role in column_roles(data) if role in (*NUMERIC_ROLES, "time")}
+    numeric_by_role -= set(data.categoricals)
     names = []
     for name, use in column_uses(data).items():
         is_numeric_filter = roles[name] in ("filters", "time") and use != "as_stored"
@@ -126,7 +128,7 @@ def label_columns(data: DataSettings) -> list[str]:
     """List the columns that are carried as text: the group ids, then the categoricals other than the calendar's."""
     inputs = Inputs.of(data)
     categoricals = [name for name in inputs.categoricals if name not in inputs.calendar]
-    return list(dict.fromkeys(data.group_ids + categoricals))
+    return list(dict.fromkeys(data.group_ids + categoricals + data.categoricals))
 
 
 def _natural_sort_key(name: str) -> tuple[list[str | int], str]:
@@ -187,7 +189,9 @@ def missing_column_error(origin: str, column: str, role: str, available: Collect
 def advice_for_non_numeric(role: str, data: DataSettings) -> str:
     """Say how to change the job when a column with this role holds something other than numbers."""
     if role == "features":
-        return "list the features without it, or make it one of data.group_ids"
+        return "list it in data.categoricals if it holds labels, or list the features without it"
+    if role == "target" and data.layout == "table" and not class_target(data):
+        return "list it in data.categoricals too if it holds classes"
     if role == "values":
         advice = "list the columns that hold the series in data.target"
         if data.layout == "wide" and data.time is None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from raypipe.errors import InputError, suggest
 from raypipe.job.data import SERIES_ID, DataSettings
+from raypipe.job.labels import categorical_inputs
 from raypipe.job.reading import with_weekday
 from raypipe.sources.columns import (
     expand_patterns,
@@ -185,15 +186,15 @@ def _survey_files(
 
 
 def _resolve_features(data: DataSettings, surveys: list[LayoutSurvey]) -> list[str]:
-    """List a table's features by name. Each pattern must match a column of some file."""
-    available = {name for survey in surveys for name in survey.features}
+    """List a table's numeric features by name. Each pattern must match a column of some file."""
+    available = {name for survey in surveys for name in survey.features}.union(categorical_inputs(data))
     first_file = surveys[0].file
     for pattern in data.features or ["*"]:
         if is_pattern(pattern, available) and not expand_patterns([pattern], available):
             advice = suggest(pattern, first_file.first_columns, "columns there")
             origin = first_file.part.location.shown()
             raise InputError(f"No free column of {origin} matches {pattern!r}, for data.features. {advice}")
-    return expand_patterns(data.features, available)
+    return [name for name in expand_patterns(data.features, available) if name not in data.categoricals]
 
 
 def _number_parts(parts: list[Part], surveys: list[LayoutSurvey], features: set[str]) -> list[Part]:

@@ -38,6 +38,9 @@ FindingKind = Literal[
     "continued_with_zeros",
     "coarse_feature",
     "unseen_label",
+    "missing_label",
+    "row_with_unseen_label",
+    "row_of_unseen_class",
 ]
 _DESCRIPTIONS: dict[FindingKind, str] = {
     "other_file": "Files and folders passed over, for their names",
@@ -72,6 +75,9 @@ _DESCRIPTIONS: dict[FindingKind, str] = {
     "continued_with_zeros": "Series that stop early, and go on with zeros (see data.gaps)",
     "coarse_feature": "Values that vary too little beside their size for float32 (subtract a constant)",
     "unseen_label": "Values of a category that training does not see, taken as no category",
+    "missing_label": "Rows with a missing label",
+    "row_with_unseen_label": "Rows with a label that no training row has, which is taken as missing",
+    "row_of_unseen_class": "Rows left out for a class that no training row has",
 }
 _MAX_COLUMNS_SHOWN = 5
 

@@ -148,7 +148,8 @@ class LayoutSurveyor:
         # A column that is only filtered by may be a feature too.
         numeric_filters = {name for name, role in self._roles.items() if role == "filters" and opened.is_numeric(name)}
         free = free_columns(opened.schema, set(self._roles) - numeric_filters)
-        features = [name for name in expand_patterns(self.data.features, free) if name in available]
+        numeric = available.difference(self.data.categoricals)
+        features = [name for name in expand_patterns(self.data.features, free) if name in numeric]
         survey = self._survey_columns(opened, partition, features, "features")
         _require_equal_lengths(opened, [*features, *self._uses])
         return self._apply_filters(opened, survey, _intern(tuple(features)))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from raypipe.job import Job
+from raypipe.job.labels import class_target
 from raypipe.models.kind import kind_of
 
 NUM_R2_SUMS = 4  # the length of the first axis of `r2_sums`
@@ -34,7 +35,7 @@ def r2_by_target(sums: np.ndarray, targets: list[str]) -> dict[str, float]:
 
 
 def r2_targets(job: Job) -> list[str]:
-    """List the targets whose R² each validation reports. Only a network that trains on a table has any."""
-    if job.data.layout == "table" and kind_of(job).framework == "torch":
+    """List the targets whose R² each validation reports. Only a network for a table's numbers has any."""
+    if job.data.layout == "table" and kind_of(job).framework == "torch" and not class_target(job.data):
         return job.data.targets
     return []

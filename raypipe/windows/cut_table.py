@@ -2,6 +2,8 @@
 
 `features` is [row, feature], standardised, and 0 where missing. `target` is [row, target] in the user's units, and
 `scaled_target` is the same normalised by `scale` [row, target, (centre, scale)]. A missing target has `weight` 0.
+A table with labels also has `codes` [row, categorical], which count from 1, and are 0 for a missing or unseen label.
+A class stands in `target` as its code, which counts from 0.
 """
 
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from raypipe.dataset.encoders import Scaler
 from raypipe.dataset.packing import Arrays
 from raypipe.dataset.split import Split
 from raypipe.job import Job
+from raypipe.job.labels import categorical_inputs
 from raypipe.windows.cut import Cutter
 
 ROW_BITS = 32  # the id `row` has the row's position in its block in these low bits, and the block's number above them
@@ -31,6 +34,7 @@ class RowCutter(Cutter):
     target_scales: np.ndarray  # [target, (centre, scale)]
     fill_value: float | None
     standardise: bool  # if false, features keep their units, and missing ones without a fill value stay NaN
+    categoricals: int = 0  # how many of the features, the last, are codes. Only `standardise` moves them to `codes`
 
     @classmethod
     def of(cls, job: Job, scalers: dict[str, Scaler], standardise: bool = True) -> "RowCutter":
@@ -41,7 +45,7 @@ class RowCutter(Cutter):
         target_scales = scales[-target_count:]
         if job.data.normalize == "none":
             target_scales = np.tile([0.0, 1.0], (len(target_scales), 1))
-        return cls(feature_scales, target_scales, job.data.fill_value, standardise)
+        return cls(feature_scales, target_scales, job.data.fill_value, standardise, len(categorical_inputs(job.data)))
 
     @property
     @override
@@ -68,15 +72,19 @@ class RowCutter(Cutter):
 
     @override
     def finish(self, batch: Arrays, training: bool) -> Arrays:
-        features = batch["features"]  # [row, feature]
+        numeric_count = len(self.feature_scales) - self.categoricals
+        features = batch["features"][:, :numeric_count]  # [row, feature], a view
         observed = ~np.isnan(batch["target"])  # [row, target]
         if self.fill_value is not None:  # blocks are filled already, but not the rows of a forecast
             features[np.isnan(features)] = self.fill_value
         if self.standardise:
-            mean, deviation = self.feature_scales.T.astype(np.float32)
+            mean, deviation = self.feature_scales[:numeric_count].T.astype(np.float32)
             features -= mean
             features /= np.maximum(deviation, np.finfo(np.float32).tiny)
             features[np.isnan(features)] = 0
+        if self.standardise and self.categoricals:
+            codes = np.nan_to_num(batch["features"][:, numeric_count:], nan=-1).astype(np.int32) + 1
+            batch = batch | {"features": np.ascontiguousarray(features), "codes": codes}
         center, scale = self.target_scales.T
         target = np.where(observed, batch["target"], center)
         return batch | {

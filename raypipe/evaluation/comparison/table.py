@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from raypipe.dataset.table_labels.codes import LabelCoder
 from raypipe.errors import InputError
 from raypipe.evaluation.backtest import not_finite_error
 from raypipe.evaluation.comparison.folds import different_task_error
@@ -20,6 +21,7 @@ from raypipe.executor import Executor
 from raypipe.forecast.request import ForecastRequest, load_usable_model, open_source, reading_settings
 from raypipe.forecast.table import load_row_predictor, table_batch_size, table_shares
 from raypipe.job.data import DataSettings
+from raypipe.job.labels import class_target
 from raypipe.models.saved import SavedModel
 from raypipe.sources.canonical_rows import canonical_rows, lists_to_matrix
 from raypipe.sources.file_parts import Part
@@ -45,6 +47,9 @@ def request_shared_rows(
 ) -> dict[str, ForecastRequest]:
     """Check the rows on which the runs are scored: the first run's, with its filters and weights, or those given."""
     models = {name: load_usable_model(run.model) for name, run in runs.items()}
+    for name, saved in models.items():
+        if class_target(saved.job.data):
+            raise InputError(f"compare does not rank classifiers, and {name} is one. Run `raypipe evaluate` on each.")
     (first_name, first), *others = models.items()
     for name, other in others:
         facts: dict[str, list[object]] = {
@@ -60,7 +65,8 @@ def request_shared_rows(
     numbers += [saved.job.data.weight for saved in models.values() if saved.job.data.weight not in (None, weight)]
     ids = [column for saved in models.values() for column in saved.job.data.group_ids]
     columns = {"features": list(dict.fromkeys(numbers)), "group_ids": list(dict.fromkeys(ids)), "weight": weight}
-    data = reading_settings(first, folder.model, paths, overrides).model_copy(update=columns)
+    labels = list(dict.fromkeys(column for saved in models.values() for column in saved.job.data.categoricals))
+    data = reading_settings(first, folder.model, paths, overrides).model_copy(update=columns | {"categoricals": labels})
     source = open_source(first, data, Selection.for_training(data.model_copy(update={"end": None})), folder.root, {})
     return {
         name: ForecastRequest(runs[name].model, saved.job, saved.card.grid, source, None, folder.root, saved.domain)
@@ -103,8 +109,9 @@ def _add_to(by_period: dict[int, _Sums], period: int, sums: _Sums) -> None:
 
 def _own_settings(request: ForecastRequest, saved: SavedModel) -> DataSettings:
     """The run's own columns, by whose hash it chose its held-out rows."""
-    own = {key: getattr(saved.job.data, key) for key in ("group_ids", "target", "weight")}
-    return request.data.model_copy(update=own | {"features": saved.features})
+    own = {key: getattr(saved.job.data, key) for key in ("group_ids", "target", "weight", "categoricals")}
+    numbers = [name for name in saved.features if name not in saved.job.data.categoricals]
+    return request.data.model_copy(update=own | {"features": numbers})
 
 
 def _sum_share(share: list[Part], requests: list[ForecastRequest], are_other_files: bool) -> dict[int, _Sums]:
@@ -112,7 +119,12 @@ def _sum_share(share: list[Part], requests: list[ForecastRequest], are_other_fil
     source, targets = requests[0].source, requests[0].data.targets
     models = [SavedModel.load(request.model) for request in requests]
     runs = [
-        (request.output, _own_settings(request, saved), Periods.of(saved), load_row_predictor(saved, request.device))
+        (
+            request.output,
+            LabelCoder(_own_settings(request, saved), saved.encoders.vocabularies),
+            Periods.of(saved),
+            load_row_predictor(saved, request.device),
+        )
         for request, saved in zip(requests, models, strict=True)
     ]
     training_means = np.array([models[0].encoders.scalers[target][0] for target in targets])
@@ -124,8 +136,8 @@ def _sum_share(share: list[Part], requests: list[ForecastRequest], are_other_fil
             continue
         rows = rows.filter(has_target)
         periods, forecasts = np.zeros(len(rows), int), []
-        for output, settings, run_periods, predict_rows in runs:
-            own_rows = canonical_rows(converter, settings).filter(has_target)
+        for output, coder, run_periods, predict_rows in runs:
+            own_rows = coder.encode(canonical_rows(converter, coder.data).filter(has_target), Findings())
             periods = np.maximum(periods, period_of_rows(own_rows, run_periods, are_other_files))
             predictions = predict_rows(lists_to_matrix(own_rows["features"]).copy(), own_rows["time"].to_numpy())
             if not np.isfinite(predictions).all():
