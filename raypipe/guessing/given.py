@@ -9,6 +9,7 @@ from raypipe.job import Job
 from raypipe.job.data import DataSettings
 from raypipe.job.file import apply_override
 from raypipe.job.kinds import settings_class
+from raypipe.job.labels import LabelModelSettings
 from raypipe.job.section import Affects
 from raypipe.job.values import as_list
 
@@ -42,6 +43,14 @@ class Given:
         try:
             return settings_class(self.section("model").get("kind", "tft")).takes_inputs
         except ValueError:  # the job's own check explains a wrong kind
+            return True
+
+    @property
+    def takes_labels(self) -> bool:
+        """Tell whether the kind of model, on a table, takes `data.categoricals`."""
+        try:
+            return issubclass(settings_class(self.section("model").get("kind", "mlp")), LabelModelSettings)
+        except ValueError:
             return True
 
     def section(self, name: str) -> Settings:

@@ -32,7 +32,7 @@ def guess_job(paths: list[str], overrides: Sequence[str]) -> Guess:
     if structure.layout == "long" and not sample.is_whole and "group_ids" not in given.data:
         structure = replace(structure, ids=complete_ids(groups.main_files, sample, structure, given.reading))
 
-    roles = guess_roles(sample, structure, given.targets)
+    roles = guess_roles(sample, structure, given)
     data = {"layout": structure.layout, "time": structure.time_parts or structure.time, "group_ids": structure.ids}
     rows_seen = f"{'all' if sample.is_whole else 'a sample of'} {len(sample.frame):,} rows"
     guess = Guess({"data": data | roles.settings}, given, _write_notes(sample, structure, roles), rows_seen)

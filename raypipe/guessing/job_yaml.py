@@ -15,7 +15,7 @@ _LINE_WIDTH = 110
 _YAML_WIDTH = _LINE_WIDTH - 20
 _MAX_NAMES_SHOWN = 12
 _INDENT = "  "
-_ROLES = ("weight", *CATEGORICAL_ROLES, *REAL_ROLES, "features")
+_ROLES = ("weight", *CATEGORICAL_ROLES, *REAL_ROLES, "features", "categoricals")
 _REMARK_BY_LAYOUT = {
     "long": "a row for each series and time",
     "wide": "each column is a series",
@@ -24,6 +24,7 @@ _REMARK_BY_LAYOUT = {
 }
 _REMARK_BY_KEY = {
     "target": "check this first",
+    "categoricals": "add any numbers that are codes. A target here holds classes",
     "domain": "no forecast is negative, and the quantiles are whole numbers",
     "max_prediction_length": "the steps to forecast",
     "max_encoder_length": "the steps of history",
@@ -72,7 +73,7 @@ def _prune_guesses(guessed: Settings, columns_with_given_role: set[str]) -> Sett
     """Drop the guessed role of each column that the user gave a role, and drop the settings that are empty."""
     kept = {}
     for key, value in guessed.items():
-        if key in _ROLES and isinstance(value, list):
+        if key in _ROLES and key != "categoricals" and isinstance(value, list):  # a given feature may hold labels
             value = [name for name in value if name not in columns_with_given_role]
         if value not in (None, []):
             kept[key] = value

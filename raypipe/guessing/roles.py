@@ -8,6 +8,8 @@ import pandas as pd
 
 from raypipe.errors import InputError
 from raypipe.guessing.clues import TARGET_WORDS, find_likeliest_name, has_dates, has_only_integers, strip_number
+from raypipe.guessing.given import Given
+from raypipe.guessing.labels import find_label_columns, find_named_classes, holds_classes
 from raypipe.guessing.sample import Sample
 from raypipe.guessing.structure import Structure
 
@@ -32,8 +34,9 @@ class RoleGuesses:
             self.left_out.setdefault(reason, []).extend(names)
 
 
-def guess_roles(sample: Sample, structure: Structure, targets: list[str]) -> RoleGuesses:
-    """Give a role to each column that has none yet. `targets` are those that the user named, if any."""
+def guess_roles(sample: Sample, structure: Structure, given: Given) -> RoleGuesses:
+    """Give a role to each column that has none yet."""
+    targets = given.targets
     taken = {structure.time, *structure.ids, *targets, *structure.step_columns}
     unassigned = [name for name in sample.frame if name not in taken]
     numeric_columns = set(sample.numeric_columns())
@@ -44,20 +47,26 @@ def guess_roles(sample: Sample, structure: Structure, targets: list[str]) -> Rol
 
     roles = RoleGuesses()
     roles.leave_out("they are nested, repeated or no text", *sample.unusable_columns)
+    labels = find_label_columns(sample, unassigned, given) if structure.layout == "table" else []
     if structure.layout in ("wide", "table"):
-        roles.leave_out("they are no numbers", *(name for name in unassigned if name not in numeric_columns))
+        reason = (
+            "they are no numbers" if structure.layout == "wide" else "they are neither numbers nor chosen as labels"
+        )
+        roles.leave_out(reason, *(name for name in unassigned if name not in numeric_columns and name not in labels))
     if structure.layout == "wide":
         if roles.left_out and not targets:  # without a list of targets, every column would be a series
             roles.settings["target"] = quantities
         return roles
 
     if structure.layout != "rows" and not targets:
-        target = _guess_target(sample.frame, structure, quantities)
+        target = _guess_target(sample.frame, structure, quantities, labels)
         roles.settings["target"] = target
         unassigned.remove(target)
         targets = [target]
     if structure.layout == "table":
-        _add_table_roles(roles, unassigned, numeric_columns)
+        _add_table_roles(roles, unassigned, numeric_columns, labels)
+        if len(targets) == 1 and holds_classes(sample, targets[0], given):
+            roles.add("categoricals", targets[0])
     else:
         _add_series_roles(roles, unassigned, sample, structure.ids, targets)
     if structure.layout == "rows" and roles.left_out:
@@ -65,11 +74,13 @@ def guess_roles(sample: Sample, structure: Structure, targets: list[str]) -> Rol
     return roles
 
 
-def _guess_target(frame: pd.DataFrame, structure: Structure, quantities: list[str]) -> str:
+def _guess_target(frame: pd.DataFrame, structure: Structure, quantities: list[str], labels: list[str]) -> str:
     """Choose by name. Failing that, take a table's last column, or the first column of a series that has fractions."""
     ids = structure.ids if structure.layout == "long" else []
     candidates = [name for name in quantities if _varies_in_time(frame, name, ids)] or quantities
     named_like_a_target = find_likeliest_name(candidates, TARGET_WORDS)
+    if not named_like_a_target or not find_named_classes([named_like_a_target]):
+        named_like_a_target = find_named_classes(labels) or named_like_a_target
     if named_like_a_target:
         return named_like_a_target
     if structure.layout == "table":
@@ -114,8 +125,8 @@ def _add_series_roles(
             roles.add("time_varying_unknown_categoricals" if varies else "static_categoricals", name)
 
 
-def _add_table_roles(roles: RoleGuesses, unassigned: list[str], numeric_columns: set[str]) -> None:
-    """Make the numeric columns features, except a weight, and those that are named like the guessed target."""
+def _add_table_roles(roles: RoleGuesses, unassigned: list[str], numeric_columns: set[str], labels: list[str]) -> None:
+    """Make the numbers and the labels inputs, except a weight, and those that are named like the guessed target."""
     target_prefix = strip_number(roles.settings.get("target", ""))
     if target_prefix:
         other_targets = [name for name in unassigned if strip_number(name) == target_prefix]
@@ -127,10 +138,12 @@ def _add_table_roles(roles: RoleGuesses, unassigned: list[str], numeric_columns:
     features = [name for name in unassigned if name not in not_features]
     if not features:
         raise InputError(
-            "No time column was found, and a table needs a numeric feature beside its target. Add data.time=COLUMN, "
+            "No time column was found, and a table needs a feature beside its target. Add data.time=COLUMN, "
             "or data.layout=wide if each column is a series."
         )
-    roles.settings["features"] = features
+    # A job without `features` would take all other columns, so one that has only labels lists those.
+    roles.settings["features"] = [name for name in features if name not in labels] or features
+    roles.settings["categoricals"] = [name for name in features if name in labels]
 
 
 def _name_step_columns(frame: pd.DataFrame, structure: Structure) -> str | list[str]:

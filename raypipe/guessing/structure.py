@@ -22,6 +22,7 @@ from raypipe.guessing.clues import (
     strip_number,
 )
 from raypipe.guessing.ids import guess_ids
+from raypipe.guessing.labels import holds_text
 from raypipe.guessing.sample import Sample
 from raypipe.job.data import Layout
 from raypipe.sources.layouts.row_layout import header_numbers
@@ -57,6 +58,8 @@ def guess_structure(sample: Sample, given: dict[str, Any], targets: list[str]) -
 
     value_columns = [name for name in sample.numeric_columns() if name != time]
     target = targets[0] if targets else find_likeliest_name(value_columns, TARGET_WORDS)
+    if not layout and time is None and target and holds_text(sample, target):
+        layout = "table"  # only a table's target may hold classes
     layout = layout or _guess_layout_before_ids(sample, time, value_columns, has_target=target is not None)
     if layout == "long" and time is None:
         raise InputError("No column looks like the time, which layout: long needs. Add data.time=COLUMN.")
