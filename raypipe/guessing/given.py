@@ -49,7 +49,7 @@ class Given:
     def takes_labels(self) -> bool:
         """Tell whether the kind of model, on a table, takes `data.categoricals`."""
         try:
-            return issubclass(settings_class(self.section("model").get("kind", "mlp")), LabelModelSettings)
+            return issubclass(settings_class(self.section("model").get("kind", "mlp"), "table"), LabelModelSettings)
         except ValueError:
             return True
 

@@ -11,6 +11,7 @@ from pydantic import (
     SerializeAsAny,
     SerializerFunctionWrapHandler,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_serializer,
     model_validator,
@@ -106,8 +107,10 @@ class Job(Section):
 
     @field_validator("model", mode="before")
     @classmethod
-    def _parse_model_by_kind(cls, model: Any) -> Any:
-        return settings_class(model["kind"]).model_validate(model) if isinstance(model, dict) else model
+    def _parse_model_by_kind(cls, model: Any, info: ValidationInfo) -> Any:
+        if not isinstance(model, dict):
+            return model
+        return settings_class(model["kind"], _layout_of(info.data)).model_validate(model)
 
     @model_serializer(mode="wrap")
     def _omit_window_of_table(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -213,19 +216,24 @@ def replace_data_settings(job: Job, **changes: Any) -> Job:
     return Job(**settings, model=job.model.as_given())
 
 
+def _layout_of(settings: dict[str, Any]) -> str:
+    """The section may be a dict, an object or, if it is wrong, missing."""
+    data = settings.get("data")
+    return str(data.get("layout", "long") if isinstance(data, dict) else getattr(data, "layout", "long"))
+
+
 def _model_class(settings: dict[str, Any]) -> type[ModelSettings]:
     """Find the class of the `model` section. For an unknown kind it is the base class, and validation reports that."""
     model = settings["model"]
     kind = model["kind"] if isinstance(model, dict) else getattr(model, "kind", "")
     with suppress(ValueError):
-        return settings_class(kind)
+        return settings_class(kind, _layout_of(settings))
     return ModelSettings
 
 
 def _add_dependent_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Add the defaults that depend on the layout or on the kind of model. A section may be a dict or an object."""
-    data = settings.get("data")
-    layout = data.get("layout") if isinstance(data, dict) else getattr(data, "layout", None)
+    layout = _layout_of(settings)
     if layout == "table":
         settings = {"window": _TABLE_WINDOW.model_copy()} | settings
 

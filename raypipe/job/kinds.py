@@ -33,9 +33,9 @@ def kind_class(kind: object) -> Any:
     return pkgutil.resolve_name(f"raypipe.models.{kind}.kind:Kind")
 
 
-def settings_class(kind: object) -> type[ModelSettings]:
-    """Find the class of the `model` section for this value of `model.kind`."""
-    found: type[ModelSettings] = kind_class(kind).settings_class
+def settings_class(kind: object, layout: str = "long") -> type[ModelSettings]:
+    """Find the class of the `model` section for these values of `model.kind` and `data.layout`."""
+    found: type[ModelSettings] = kind_class(kind).for_layout(layout).settings_class
     return found
 
 

@@ -70,6 +70,11 @@ class ModelKind(Generic[KindSettings]):
         self.job = job
         self.settings = cast(KindSettings, job.model)
 
+    @classmethod
+    def for_layout(cls, layout: str) -> type["ModelKind"]:
+        """Return the class that implements this kind for a `data.layout`. By default one class serves all."""
+        return cls
+
     def network(self, encoders: Encoders) -> "Model":
         """Build the untrained network. `encoders` has the vocabularies and scalers of the training data.
 
@@ -164,7 +169,7 @@ class ModelKind(Generic[KindSettings]):
 
 def kind_of(job: Job) -> ModelKind:
     """Make the `ModelKind` that the job's `model.kind` names."""
-    kind: ModelKind = kind_class(job.model.kind)(job)
+    kind: ModelKind = kind_class(job.model.kind).for_layout(job.data.layout)(job)
     return kind
 
 

@@ -12,6 +12,7 @@ _TOPIC_TITLES = {
     "static_variables": "Static",
     "encoder_variables": "In the history",
     "decoder_variables": "In the horizon",
+    "tree_features": "Features of the trees",
 }
 _PREFERRED_LOWER_LEVEL = 0.1  # the chart of coverage shows the interval that is nearest to p10-p90
 _ORIGIN_MARK = {0.5: ""}  # a vertical line between the history, which ends at 0, and the horizon

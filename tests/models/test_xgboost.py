@@ -44,7 +44,10 @@ def test_sampled_rounds_under_named_constraints_resume_to_the_same_trees(tmp_pat
         return trees
 
     calm = trained(range(8), {})
-    assert trained(range(4, 8), booster.as_weights(trained(range(4), {}))).get_dump() == calm.get_dump()
+    assert (
+        trained(range(4, 8), booster.as_weights({booster.OF_TABLE: trained(range(4), {})})).get_dump()
+        == calm.get_dump()
+    )
     low, high = calm.inplace_predict(np.array([[-2, 5, -100], [2, 5, -100]]))
     assert low >= high  # against the data
 

@@ -1,1 +1,1 @@
-"""Gradient-boosted trees for tables. Outside this package, only the training loop imports xgboost."""
+"""Gradient-boosted trees, for tables and series. Outside this package, only the training loop imports xgboost."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xgboost
+from numpy.typing import ArrayLike
 
 from raypipe.dataset.packing import Arrays
 from raypipe.errors import InputError, suggest
@@ -18,6 +19,9 @@ from raypipe.job.values import as_list
 from raypipe.models.saved import SavedModel
 from raypipe.models.xgboost.labels import label_attributes, with_both_classes
 from raypipe.storage.spreadsheet_csv import csv_file
+
+OF_TABLE = "booster"  # the name of a table's only booster in the weights
+BEST_ROUND = "best_round"  # an attribute of a booster that is validated by a loss of its own
 
 _HIGHER_IS_BETTER = ("auc", "map", "ndcg", "pre", "ams", "interval-regression-accuracy")  # prefixes of metrics
 _LABELS_FOR_ANY_OBJECTIVE = [[0.25], [0.5], [0.75], [1.0]]  # [row, target]
@@ -74,14 +78,14 @@ def boost_one_round(booster: xgboost.Booster, matrix: xgboost.DMatrix, done: int
     booster.update(matrix, done)
 
 
-def as_weights(booster: xgboost.Booster) -> Arrays:
-    """Serialise the booster as one array of bytes, so that it is stored like a network's weights."""
-    return {"booster": np.frombuffer(booster.save_raw("ubj"), np.uint8)}
+def as_weights(boosters: dict[str, xgboost.Booster]) -> Arrays:
+    """Serialise each booster as one array of bytes, so that they are stored like a network's weights."""
+    return {name: np.frombuffer(booster.save_raw("ubj"), np.uint8) for name, booster in boosters.items()}
 
 
-def from_weights(weights: Arrays) -> bytearray | None:
+def from_weights(weights: Arrays, name: str = OF_TABLE) -> bytearray | None:
     """Turn stored weights into the `model_file` of an `xgboost.Booster`. A new run has none."""
-    return bytearray(weights["booster"]) if weights else None
+    return bytearray(weights[name]) if weights else None
 
 
 def last_metric(booster: xgboost.Booster, matrix: xgboost.DMatrix) -> tuple[str, float]:
@@ -100,17 +104,24 @@ def shorten_xgboost_error(error: Exception) -> str:
 
 
 def check_parameters(job: Job) -> None:
-    """Raise InputError if xgboost refuses or ignores a key under `model`, or if the keys do not suit a forecast.
-
-    This trains one round on made-up rows, since xgboost only warns of a parameter that it does not know.
-    """
+    """Raise InputError if xgboost refuses or ignores a key under `model`, or if the keys do not suit a forecast."""
     labels = np.tile(_LABELS_FOR_ANY_OBJECTIVE, len(job.data.targets))
-    settings = booster_parameters(job) | {"validate_parameters": True, "nthread": 1}
+    settings = booster_parameters(job)
     has_classes = class_target(job.data) is not None
     if has_classes:  # two, since the real ones are not known yet
         labels = labels.round()
         settings["num_class"] = 2 if settings["objective"] == "multi:softprob" else 0
-    matrix = xgboost.DMatrix(np.eye(len(labels)), labels)
+    if try_parameters(settings, labels) != labels.size and not has_classes:
+        raise InputError("model.objective gives several values for a target, and a forecast has one. Choose another.")
+
+
+def try_parameters(settings: dict[str, Any], labels: ArrayLike = _LABELS_FOR_ANY_OBJECTIVE) -> int:
+    """Train one round on made-up rows, since xgboost only warns of a parameter that it does not know.
+
+    Returns the number of values that it then predicts. Raises InputError if a parameter or the metric is of no use.
+    """
+    matrix = xgboost.DMatrix(np.eye(len(_LABELS_FOR_ANY_OBJECTIVE)), labels)
+    settings = settings | {"validate_parameters": True, "nthread": 1}
     for key in ("monotone_constraints", "interaction_constraints"):  # these depend on the real features
         settings.pop(key, None)
     with warnings.catch_warnings(record=True) as caught:
@@ -126,10 +137,9 @@ def check_parameters(job: Job) -> None:
         unused = re.search(r"Parameters: \{ (.*) \} are not used", str(warning.message))
         if unused:
             raise InputError(f"xgboost has no use for {unused[1]} under `model`. Check the spelling, or remove it.")
-    if booster.predict(matrix).size != labels.size and not has_classes:
-        raise InputError("model.objective gives several values for a target, and a forecast has one. Choose another.")
     if metric.startswith(_HIGHER_IS_BETTER) and not metric.startswith("mape"):
         raise InputError(f"The metric {metric} rises as a model improves. End model.eval_metric with one that falls.")
+    return int(booster.predict(matrix).size)
 
 
 def _load_booster(saved: SavedModel) -> xgboost.Booster:
@@ -151,20 +161,33 @@ def make_predictor(saved: SavedModel) -> Callable[[Arrays], np.ndarray]:
 
 
 def export_model(saved: SavedModel) -> bytes:
-    """Make the content of `model.ubj`, which xgboost loads. It has the features' names if xgboost accepts them all."""
+    """Make the content of a table's `model.ubj`."""
     booster = _load_booster(saved)
-    if not any(_REFUSED_IN_FEATURE_NAMES.search(name) for name in saved.features):
-        booster.feature_names = saved.features
     booster.set_attr(**label_attributes(saved.job, saved.encoders))
+    return named_export(booster, saved.features)
+
+
+def named_export(booster: xgboost.Booster, features: list[str]) -> bytes:
+    """Make the content of a file that xgboost loads. It has the features' names if xgboost accepts them all."""
+    if not any(_REFUSED_IN_FEATURE_NAMES.search(name) for name in features):
+        booster.feature_names = features
     return bytes(booster.save_raw("ubj"))
 
 
 def export_importances(saved: SavedModel) -> bytes:
-    """Make a CSV file of the features' importances, with the highest total gain first."""
-    booster = _load_booster(saved)
-    table = pd.DataFrame({"feature": saved.features})
+    """Make the CSV file of the importances of a table's features."""
+    return importances_csv(importances(_load_booster(saved), saved.features))
+
+
+def importances(booster: xgboost.Booster, features: list[str]) -> pd.DataFrame:
+    """List xgboost's measures of each feature's importance, with the highest total gain first."""
+    table = pd.DataFrame({"feature": features})
     for importance_type in ("total_gain", "gain", "weight", "cover"):
         scores = booster.get_score(importance_type=importance_type)
         table[importance_type] = [scores.get(f"f{number}", 0.0) for number in range(len(table))]
-    table = table.sort_values("total_gain", ascending=False, kind="stable")
+    return table.sort_values("total_gain", ascending=False, kind="stable")
+
+
+def importances_csv(table: pd.DataFrame) -> bytes:
+    """Write the result of `importances` for a spreadsheet."""
     return csv_file(list(table.columns), table.itertuples(index=False))

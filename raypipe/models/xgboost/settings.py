@@ -1,4 +1,4 @@
-"""The settings of `model.kind: xgboost`."""
+"""The settings of `model.kind: xgboost` on a table."""
 
 from typing import Any, ClassVar, Literal, Self
 
@@ -7,6 +7,7 @@ from typing_extensions import override
 
 from raypipe.job.data import DataSettings, Layout
 from raypipe.job.labels import LabelModelSettings, loss_for_numbers_error
+from raypipe.job.model import ModelSettings
 from raypipe.job.train import TrainSettings
 from raypipe.job.window import WindowSettings
 
@@ -52,12 +53,17 @@ class Settings(LabelModelSettings):
 
     @override
     def check(self, data: DataSettings, window: WindowSettings, train: TrainSettings) -> None:
-        for key in self.model_extra or {}:
-            if key in _SET_ELSEWHERE:
-                raise ValueError(f"model.{key} is {_SET_ELSEWHERE[key]} in a job. Move it there.")
+        check_any_layout(self, train)
         signs = (self.model_extra or {}).get("monotone_constraints")
         for name in data.categoricals:
             if isinstance(signs, dict) and signs.get(name):
                 raise ValueError(f"model.monotone_constraints has {name!r}, whose labels have no order. Remove it.")
-        if train.audit:
-            raise ValueError("xgboost has no batches to audit. Remove train.audit.")
+
+
+def check_any_layout(settings: ModelSettings, train: TrainSettings) -> None:
+    """Raise ValueError for a key that suits xgboost neither on a table nor on series."""
+    for key in settings.model_extra or {}:
+        if key in _SET_ELSEWHERE:
+            raise ValueError(f"model.{key} is {_SET_ELSEWHERE[key]} in a job. Move it there.")
+    if train.audit:
+        raise ValueError("xgboost has no batches to audit. Remove train.audit.")

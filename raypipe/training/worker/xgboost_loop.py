@@ -5,25 +5,19 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from raypipe.errors import RaypipeError
 from raypipe.models.kind import kind_of
-from raypipe.models.xgboost.labels import class_parameters, table_feature_types
 from raypipe.training.checkpoints import Checkpoint, checkpoint_write_error, is_checkpoint_due, save_checkpoint
 from raypipe.training.events import Ended, Stepped
 from raypipe.training.worker.failures import would_repeat
 from raypipe.training.worker.host import WorkerConfig, WorkerHost
 from raypipe.training.worker.start import join_group
 from raypipe.windows.schedule import StepSchedule
-
-if TYPE_CHECKING:
-    import xgboost
 
 
 @contextmanager
@@ -79,27 +73,30 @@ def _boost(
     """Run boosting rounds from the checkpoint `start` on. Returns whether the run is finished."""
     import xgboost
 
-    from raypipe.models.xgboost.booster import as_weights, boost_one_round, from_weights, last_metric
+    from raypipe.models.xgboost.booster import as_weights
+    from raypipe.training.worker.boosters import BoosterSetup
 
     job = config.job
     progress = start.state.progress.model_copy()
-    settings = _booster_settings(config)
-    training, validation = _load_matrices(config, schedule, pages_folder, settings)
-    matrices = [training] if validation is None else [training, validation]
-    booster = xgboost.Booster(settings, matrices, from_weights(start.weights))
+    boosters = BoosterSetup(config, host, start.weights, pages_folder).boosters()
+    leading, *others = boosters
     saved_at = time.monotonic()
     clock_zero = time.monotonic() - progress.seconds
     stop = False
     while not (stop or progress.is_finished(job, schedule)):
         began_at = time.perf_counter()
         learning_rate = progress.learning_rate(job.train, schedule.last_step)
-        boost_one_round(booster, training, progress.step, learning_rate)
+        losses = {name: booster.grow(progress.step, learning_rate) for name, booster in boosters.items()}
         progress.step += 1
-        _, train_loss = last_metric(booster, training)
-        val_loss = None
-        if validation is not None:
-            _, val_loss = last_metric(booster, validation)
+        train_loss, val_loss = losses[leading]
+        if val_loss is not None:
             progress.note_validation(val_loss, job.train)
+        logged = {}
+        for name in others:
+            logged[f"train_loss_of_{name}"], own_val_loss = losses[name]
+            if own_val_loss is not None:
+                boosters[name].note_validation(own_val_loss)
+                logged[f"val_loss_of_{name}"] = own_val_loss
 
         leads = schedule.rank == 0  # its clock counts for all
         is_due = leads and is_checkpoint_due(job.train, progress.step, saved_at)
@@ -115,45 +112,17 @@ def _boost(
             windows=schedule.plan.batch_size,
             seconds=time.perf_counter() - began_at,
             training_seconds=progress.seconds,
+            logged=logged,
         )
         host.tell(report)
         if leads and (save or stop or progress.is_finished(job, schedule)):
             host.flush()
             state = start.state.model_copy(update={"progress": progress})
-            checkpoint = Checkpoint(state, weights=as_weights(booster), best_weights={}, optimizer={})
+            weights = as_weights({name: each.booster for name, each in boosters.items()})
+            checkpoint = Checkpoint(state, weights, best_weights={}, optimizer={})
             try:
                 save_checkpoint(checkpoint, config.folder.checkpoints)
             except OSError as error:
                 raise checkpoint_write_error(config.folder.checkpoints, progress.step, error) from None
             saved_at = time.monotonic()
     return progress.is_finished(job, schedule)
-
-
-def _booster_settings(config: WorkerConfig) -> dict[str, Any]:
-    from raypipe.models.xgboost.booster import booster_parameters, format_constraints
-
-    job = config.job
-    hardware = {"nthread": config.sizing.cpus, "device": "cuda" if config.sizing.use_gpu else "cpu"}
-    of_classes = class_parameters(job, config.cache.encoders())
-    return booster_parameters(job) | hardware | of_classes | format_constraints(job, _features(config))
-
-
-def _features(config: WorkerConfig) -> list[str]:
-    return list(config.manifest.table_scalers)[: -len(config.job.data.targets)]  # the targets come last
-
-
-def _load_matrices(
-    config: WorkerConfig, schedule: StepSchedule, pages_folder: Path, settings: dict[str, Any]
-) -> tuple["xgboost.DMatrix", "xgboost.DMatrix | None"]:
-    """Build this rank's training matrix, and its validation matrix if any rank has validation rows."""
-    from raypipe.models.xgboost.matrix import build_external_matrix, pages
-
-    read_pages = partial(pages, config.cache, config.manifest, rank=schedule.rank, ranks=schedule.ranks)
-    types = table_feature_types(config.job, _features(config))
-    training = build_external_matrix(partial(read_pages, "training"), pages_folder / "training", settings, None, types)
-    if not schedule.validation_counts.any():
-        return training, None
-    validation = build_external_matrix(
-        partial(read_pages, "validation"), pages_folder / "validation", settings, training, types
-    )
-    return training, validation
