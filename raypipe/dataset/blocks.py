@@ -7,6 +7,7 @@ These have an entry for each segment:
     `offset` (of its first row), `first_step`, `series`, `scale` [segment, (centre, scale)], `static_cat` and
     `static_real`. For each split, `<split>_first` is the row of the first window's origin, and `<split>_count` is
     the number of windows.
+With several targets, `target`, `level`, `weight`, `observed` and `scale` have a further, last axis for those.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from raypipe.dataset.packing import Arrays
 from raypipe.dataset.panel import Panel
 from raypipe.dataset.panel_layout import concatenate_ranges
 from raypipe.dataset.split import Segments
+from raypipe.dataset.target.axis import join_targets
 from raypipe.dataset.target.derived_inputs import model_inputs, with_derived_inputs
 from raypipe.hashing import hash_range
 from raypipe.job import Job
@@ -27,7 +29,7 @@ from raypipe.job.inputs import Inputs
 BLOCK_BYTES = 4_000_000
 _ROW_ARRAYS = ("target", "level", "weight", "cat", "real", "observed")
 _SERIES_ARRAYS = ("series", "scale", "static_cat", "static_real")
-_FIXED_BYTES_PER_STEP = 20  # `target` and `level` as float64, and `weight` as float32
+_BYTES_PER_TARGET = 20  # `target` and `level` as float64, and `weight` as float32
 _BYTES_PER_INPUT = 4
 _MIN_HISTORIES_PER_SEGMENT = 4  # neighbouring segments overlap by a history, which should stay a small part of them
 
@@ -36,7 +38,7 @@ def step_bytes(data: DataSettings) -> int:
     """Return about how many bytes one time step takes in a block. Inputs that the data decides on are not counted."""
     inputs = Inputs.of(data)
     columns = len(inputs.varying_categoricals + inputs.varying_reals) + sum(map(len, data.lags.values()))
-    return _FIXED_BYTES_PER_STEP + _BYTES_PER_INPUT * columns
+    return _BYTES_PER_TARGET * len(data.target_columns) + _BYTES_PER_INPUT * columns
 
 
 def rows_per_block(data: DataSettings) -> int:
@@ -79,11 +81,12 @@ def encode_read_inputs(
 
     step_count = len(level)
     series_count = len(scales)
-    observed = {"observed": panel.observed.astype(np.uint8)} if data.target_version > 1 else {}
-    return observed | {
+    panels = panel.by_target()
+    observed = {"observed": join_targets([own.observed for own in panels]).astype(np.uint8)}
+    return (observed if data.target_version > 1 else {}) | {
         "target": panel.target,
         "level": level,
-        "weight": panel.weight.astype(np.float32),
+        "weight": join_targets([own.weight for own in panels]).astype(np.float32),
         "cat": encode_columns(inputs.varying_categoricals, step_count, np.int32),
         "real": encode_columns(inputs.varying_reals, step_count, np.float32),
         "offset": panel.layout.offsets[:-1],

@@ -53,6 +53,12 @@ class Encoders:
         center, scale = profile.typical_level
         return replace(self, target_scalers=((center, scale), (0.0, scale)), profile=profile)
 
+    def by_target(self) -> list["Encoders"]:
+        """Return the encoders for each target of series, with its own profile and `target_scalers`."""
+        if self.profile is None or not self.profile.others:
+            return [self]
+        return [self.with_profile(profile) for profile in self.profile.by_target()]
+
     def to_json(self) -> bytes:
         """Serialise the encoders, to store them with a cache or a model."""
         vocabularies = {name: labels.to_pylist() for name, labels in self.vocabularies.items()}
@@ -104,8 +110,11 @@ def report_unseen_labels(found: Iterable[dict[str, pa.Array]], encoders: Encoder
 def summarize_panel(panel: Panel, inputs: Inputs, is_training: np.ndarray, scales: np.ndarray) -> EncoderSummary:
     """Summarise the panel's training rows, which the mask `is_training` marks, for `fit_encoders`.
 
-    `scales` is [series, (centre, scale)], and NaN for a series that has no scale of its own.
+    `scales` is [series, (centre, scale)], and NaN for a series that has no scale of its own. Only
+    `data.target_version: 1` keeps their summary, so that of several targets is left empty.
     """
+    if scales.ndim > 2:
+        scales = np.full(scales.shape[:2], np.nan)
     positions = np.flatnonzero(is_training)
     series_of_row = panel.layout.series[positions]
     # Moments are kept by slots, which are fixed hash ranges, so that rounding does not depend on the bucket count.

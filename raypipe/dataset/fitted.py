@@ -11,6 +11,7 @@ from raypipe.dataset.encoders import EncoderSummary
 from raypipe.dataset.gaps import ObservedSpans
 from raypipe.dataset.series import Labels, format_series_key
 from raypipe.dataset.split import SPLITS, Cutoffs, Segments
+from raypipe.dataset.target.scaling import with_scales
 from raypipe.dataset.target.summary import TargetSummary
 from raypipe.sources.findings import Findings
 
@@ -23,7 +24,7 @@ class FitResult:
     series: pa.Table  # see `build_series_table`
     report: DataReport
     distances: Counter[int]  # see `ObservedSpans.count_distances`
-    target: TargetSummary | None  # None for a long series without any target
+    targets: list[TargetSummary]  # one for each target, or none for a long series without any value
     static_labels: dict[str, Labels]  # each is [series]
 
 
@@ -34,10 +35,7 @@ def build_series_table(
 
     `scales` is [series, (centre, scale)]. It is NaN for a series that has none of its own, which is stored as null.
     """
-    table = keys
-    for name, values in zip(("center", "scale"), scales.T, strict=True):
-        table = table.append_column(name, pa.array(values, mask=np.isnan(values)))
-    table = table.append_column("last_trained", pa.array(last_trained))
+    table = with_scales(keys, scales).append_column("last_trained", pa.array(last_trained))
     return table.append_column("last_observed", pa.array(last_observed))
 
 

@@ -147,7 +147,7 @@ def scatter_to_buckets(
     try:
         buckets, batch_sizes = _scatter_source(source, scratch / "read", executor, last_times)
         if needs_targets and not buckets.times.has_targets:
-            raise InputError(f"The target {source.data.target_column!r} is empty in every row. Check data.target.")
+            raise InputError(f"The target {source.data.shown_target} is empty in every row. Check data.target.")
         if buckets.count > MAX_BATCHES_PER_FILE:
             buckets = _regroup(buckets, batch_sizes, rows_per_task(source.data), scratch / "regrouped", executor)
         yield buckets

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from raypipe.dataset.encoders import Encoders, labels_not_in
+from raypipe.dataset.target.profile import TargetProfile
 from raypipe.errors import InputError
 from raypipe.job import Job
 from raypipe.storage.location import Location
@@ -53,6 +54,7 @@ def extend_encoders(inherited: Encoders | None, fitted: Encoders) -> Encoders:
         vocabularies[name] = pa.concat_arrays([known, labels_not_in(labels, known)])
     profile = inherited.profile
     if profile and fitted.profile:  # which values the target takes is for the new data to say
-        fresh = fitted.profile.model_dump(include={"lowest", "count_unit", "recurring_jump"})
-        profile = profile.model_copy(update=fresh)
+        pairs = zip(profile.by_target(), fitted.profile.by_target(), strict=True)
+        fresh = {"lowest", "count_unit", "recurring_jump"}
+        profile = TargetProfile.join([old.model_copy(update=new.model_dump(include=fresh)) for old, new in pairs])
     return Encoders(vocabularies, inherited.scalers, inherited.target_scalers, profile)

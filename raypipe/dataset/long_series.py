@@ -15,9 +15,10 @@ from raypipe.dataset.packing import Arrays
 from raypipe.dataset.panel import Panel
 from raypipe.dataset.series import Labels
 from raypipe.dataset.split import Cutoffs, Segments, find_segments
+from raypipe.dataset.target.axis import join_targets
 from raypipe.dataset.target.derived_inputs import longest_lag, model_inputs, with_derived_inputs
-from raypipe.dataset.target.scaling import scales_from_moments, transform_target
-from raypipe.dataset.target.summary import TargetSummary, candidate_season
+from raypipe.dataset.target.scaling import level_moments, scales_of_stretches, transform_target
+from raypipe.dataset.target.summary import TargetSummary, candidate_season, summarize_targets
 from raypipe.dataset.tiles import LongSeries
 from raypipe.job import Job
 from raypipe.job.inputs import Inputs
@@ -46,8 +47,8 @@ class _TileTotals:
         self._varying_inputs = replace(Inputs.of(job.data), static_categoricals=[], static_reals=[])
         self._span_edges = [np.empty((2, 0), np.int64)]  # each is [(start, stop), span]
         self.summaries: list[EncoderSummary] = []
-        self.level_moments: list[Moments] = []
-        self.target: TargetSummary | None = None
+        self.level_moments: list[list[Moments]] = []  # [tile][target]
+        self.targets: list[TargetSummary] = []
         self.repairs = Counter[str]()
         self.unfilled = Counter[str]()
         self.training_stop = 0
@@ -58,14 +59,14 @@ class _TileTotals:
         is_training = panel.observed & (positions < self._held_out)
         self.training_stop = int(positions.max(where=is_training, initial=self.training_stop - 1)) + 1
         self.training_rows += int(is_training.sum())
-        self.summaries.append(summarize_panel(panel, self._varying_inputs, is_training, _no_scales()))
+        self.summaries.append(summarize_panel(panel, self._varying_inputs, is_training, _no_scales(self._job)))
         # A series too new to train on is scaled by the history of its first window.
         scaling_stop = max(self._held_out, self._job.window.min_encoder_length, 1)
         level = transform_target(panel, self._job.data)
-        self.level_moments.append(Moments.of(level[panel.observed & (positions < scaling_stop)]))
+        self.level_moments.append(level_moments(panel, level, positions < scaling_stop))
         history = self._job.window.max_encoder_length
-        target = TargetSummary.of(panel, level, positions < self._held_out, self._season, history)
-        self.target = self.target + target if self.target else target
+        targets = summarize_targets(panel, level, positions < self._held_out, self._season, history)
+        self.targets = [old + new for old, new in zip(self.targets, targets, strict=True)] if self.targets else targets
         spans = ObservedSpans.observed_in(panel)
         self._span_edges.append(positions[0] + np.stack([spans.start, spans.stop]))
         self.repairs.update(panel.repairs)
@@ -85,10 +86,10 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
     held_out = length - (job.validation.length or 0) if cutoff is None else cutoff - series.first
     held_out = min(max(held_out, 0), length)
     totals = _TileTotals(job, series.first, held_out, candidate_season(job, series.grid))
-    unmatched = Findings()
+    findings = Findings()
     for panel in series.panels():
         totals.add(panel)
-        unmatched.include(panel.count_unmatched(series.grid))
+        findings.include(panel.count_unmatched(series.grid) + panel.count_missing_targets())
 
     observed = totals.observed_spans()
     spans = observed.bridged(longest_gap(job))
@@ -98,13 +99,13 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
     report = describe_series(
         series.keys, series.rows, length, spans, cutoffs, segments, totals.repairs, totals.unfilled
     )
-    report.findings.include(unmatched)
+    report.findings.include(findings)
     if not length:
-        table = build_series_table(series.keys, _no_scales(), np.array([-1]), np.array([-1]))
-        return FitResult([], table, report, Counter(), None, {}), None
+        table = build_series_table(series.keys, _no_scales(job), np.array([-1]), np.array([-1]))
+        return FitResult([], table, report, Counter(), [], {}), None
 
-    scales = scales_from_moments(Moments.concatenate(totals.level_moments).merge_groups(), job.data.target_version)
-    trained_scales = scales if totals.training_stop >= max(job.window.min_encoder_length, 1) else _no_scales()
+    scales = scales_of_stretches(totals.level_moments, job.data.target_version)
+    trained_scales = scales if totals.training_stop >= max(job.window.min_encoder_length, 1) else _no_scales(job)
     # `panel` is the last tile's, the only one that is sure to know the statics.
     inputs = Inputs.of(job.data)
     static_reals = {name: panel.reals[name] for name in inputs.static_reals}
@@ -113,19 +114,21 @@ def fit_long_series(series: LongSeries, job: Job, cutoff: int | None) -> tuple[F
     last_trained = series.first + totals.training_stop - 1
     table = build_series_table(series.keys, trained_scales, np.array([last_trained]), np.array([series.last]))
     summaries = [statics, *totals.summaries]
-    result = FitResult(summaries, table, report, observed.count_distances(), totals.target, static_labels)
+    result = FitResult(summaries, table, report, observed.count_distances(), totals.targets, static_labels)
     return result, Outline(series, segments, scales, static_reals, static_labels)
 
 
-def _no_scales() -> np.ndarray:
+def _no_scales(job: Job) -> np.ndarray:
     """Return [1, (centre, scale)] for a series that has no scale of its own."""
-    return np.full((1, 2), np.nan)
+    return join_targets([np.full((1, 2), np.nan)] * len(job.data.target_columns))
 
 
 def _summarize_statics(
     reals: dict[str, np.ndarray], labels: dict[str, Labels], scales: np.ndarray, training_rows: int
 ) -> EncoderSummary:
     """Summarise the values that are the same throughout a series, as if each training row had them."""
+    if scales.ndim > 2:  # as in `summarize_panel`
+        scales = np.full((1, 2), np.nan)
 
     def constant_moments(value: np.ndarray) -> Moments:
         return Moments(np.where(np.isnan(value), 0, training_rows), np.nan_to_num(value), np.zeros(1))

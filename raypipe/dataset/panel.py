@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -12,6 +12,7 @@ from raypipe.dataset.calendar import calendar_labels
 from raypipe.dataset.joins.lookup import JoinedTable, JoinedValues
 from raypipe.dataset.panel_layout import PanelLayout
 from raypipe.dataset.series import Labels, SeriesRows, format_series_key
+from raypipe.dataset.target.axis import join_targets, split_targets
 from raypipe.errors import RowError
 from raypipe.job.data import DataSettings
 from raypipe.job.inputs import Inputs
@@ -24,6 +25,7 @@ class Panel:
     """Holds several series with a value at every time step, so that a window is a slice of each array.
 
     The arrays have an entry for each position of `layout`, except that static inputs have one for each series.
+    With several targets, `target` is [position, target], and `observed` marks the positions that have any of them.
     """
 
     keys: pa.Table  # see `SeriesRows.keys`
@@ -36,6 +38,22 @@ class Panel:
     repairs: Counter[str]  # counts for the fields of `DataReport` that have these names
     unfilled: Counter[str]  # how many values each real input lacked
     unmatched: dict[str, np.ndarray] = field(default_factory=dict)  # by joined table: the rows that it has nothing for
+    # Only several targets have these two.
+    observed_by_target: np.ndarray | None = None  # [position, target]
+    missing_targets: Counter[str] = field(default_factory=Counter)  # how many steps lack each, and have another
+
+    def by_target(self) -> list["Panel"]:
+        """Return a panel for each target, which has that one alone. A target is 0 until it has had a value."""
+        if self.observed_by_target is None:
+            return [self]
+        return [
+            replace(self, target=target, observed=observed, weight=self.weight * observed, observed_by_target=None)
+            for target, observed in zip(self.target.T, self.observed_by_target.T, strict=True)
+        ]
+
+    def count_missing_targets(self) -> Findings:
+        """Count, for each of several targets, the steps that lack it and have another."""
+        return Findings.counting("missing_target", self.missing_targets)
 
     def count_unmatched(self, grid: TimeGrid) -> Findings:
         """Count the rows that each joined table has no row for, with the earliest as an example."""
@@ -105,13 +123,20 @@ def build_panel(
     if placer.duplicate_rows and data.duplicates == "error":
         raise _duplicate_error(rows, layout, grid, position=int(np.argmax(placer.row_counts > 1)))
 
-    target = placer.place_numbers(rows.target, sum_duplicates=data.duplicates == "sum")
-    is_gap = np.isnan(target) & layout.before(layout.offsets[1:] - horizon)
-    if data.gaps == "error" and is_gap.any():
-        raise _gap_error(rows, layout, grid, data, position=int(np.argmax(is_gap)))
-    if data.gaps == "zero":
-        target[is_gap] = 0
-    observed = ~np.isnan(target)
+    in_history = layout.before(layout.offsets[1:] - horizon)
+    targets, gaps = [], {}
+    for name, values in zip(data.target_columns, split_targets(rows.target, len(data.target_columns)), strict=True):
+        target = placer.place_numbers(values, sum_duplicates=data.duplicates == "sum")
+        gaps[name] = np.isnan(target) & in_history
+        if data.gaps == "error" and gaps[name].any():
+            raise _gap_error(rows, layout, grid, name, position=int(np.argmax(gaps[name])))
+        if data.gaps == "zero":
+            target[gaps[name]] = 0
+        targets.append(target)
+    is_gap = reduce(np.logical_and, gaps.values())
+    observed_by_target = [~np.isnan(target) for target in targets]
+    observed = reduce(np.logical_or, observed_by_target)
+    filled = join_targets([_fill_forward(target, layout) for target in targets])
     weight = 1.0 if rows.weight is None else _fill_forward(placer.place_numbers(rows.weight), layout)
 
     joined = [table.look_up(rows.keys, layout, grid) for table in joins]
@@ -134,7 +159,7 @@ def build_panel(
     return Panel(
         keys=rows.keys,
         layout=layout,
-        target=np.nan_to_num(_fill_forward(target, layout)) if may_be_new else _fill_forward(target, layout),
+        target=np.nan_to_num(filled) if may_be_new or data.has_several_targets else filled,
         observed=observed,
         weight=np.where(observed, weight, 0),
         reals=reals,
@@ -145,6 +170,8 @@ def build_panel(
             table.source.name: (placer.row_counts > 0) & ~values.is_matched
             for table, values in zip(joins, joined, strict=True)
         },
+        observed_by_target=join_targets(observed_by_target) if data.has_several_targets else None,
+        missing_targets=Counter({name: int(lacks.sum() - is_gap.sum()) for name, lacks in gaps.items()}),
     )
 
 
@@ -193,11 +220,11 @@ def _duplicate_error(rows: SeriesRows, layout: PanelLayout, grid: TimeGrid, posi
     return RowError(message, rows.files_of(series, step))
 
 
-def _gap_error(rows: SeriesRows, layout: PanelLayout, grid: TimeGrid, data: DataSettings, position: int) -> RowError:
+def _gap_error(rows: SeriesRows, layout: PanelLayout, grid: TimeGrid, target: str, position: int) -> RowError:
     series = layout.series[position]
     step = layout.steps[position]
     return RowError(
-        f"The series {format_series_key(rows.keys, series)} at {grid.show(step)} has no {data.target_column!r}. "
+        f"The series {format_series_key(rows.keys, series)} at {grid.show(step)} has no {target!r}. "
         "Supply it, or set data.gaps to mask, zero or split.",
         rows.files_of(series, step, step - 1),  # the gap itself may have no row
     )

@@ -167,7 +167,7 @@ class _FitStage:
         self.outlines: list[tuple[Outline, int]] = []  # each with the number of its series
         self.steps_in_buckets = 0  # the time steps of all but the long series
         self._untrained_labels: list[dict[str, pa.Array]] = []
-        self._targets: list[TargetSummary] = []
+        self._targets: list[list[TargetSummary]] = []
         self._takes_new_series = reader.job.window.min_encoder_length == 0
         self._static_labels = defaultdict[str, list[Labels]](list)  # by column, in the order of `_targets`
         inherited = inherited_encoders(reader.job)
@@ -205,7 +205,7 @@ class _FitStage:
         self.series_tables.append(result.series)
         self.report += result.report
         self.distances += result.distances
-        self._targets += [result.target] if result.target else []
+        self._targets += [result.targets] if result.targets else []
         if self._takes_new_series:
             for name, labels in result.static_labels.items():
                 self._static_labels[name].append(labels)

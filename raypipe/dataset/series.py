@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raypipe.dataset.target.axis import join_targets
 from raypipe.job.data import DataSettings
 from raypipe.sources.columns import label_columns
 from raypipe.timeline.grid import TimeGrid
@@ -64,7 +65,7 @@ class SeriesRows:
     series: np.ndarray  # [row], like all below
     step: np.ndarray
     file: np.ndarray
-    target: np.ndarray
+    target: np.ndarray  # with several targets, [row, target]
     weight: np.ndarray | None
     reals: dict[str, np.ndarray]
     labels: dict[str, Labels]
@@ -83,8 +84,9 @@ class SeriesRows:
 
     @property
     def observed(self) -> np.ndarray:
-        """Mark the rows that have a target."""
-        return ~np.isnan(self.target)
+        """Mark the rows that have a target, or any of several."""
+        is_present = ~np.isnan(self.target)
+        return is_present if is_present.ndim == 1 else is_present.any(axis=1)
 
     def files_of(self, series: int, *steps: int) -> np.ndarray:
         """Find the numbers of the files to name in an error: those with rows of a series, at `steps` if given."""
@@ -95,7 +97,9 @@ class SeriesRows:
 
     def without_targets_from(self, origins: np.ndarray) -> "SeriesRows":
         """Hide each series' targets from its origin on, so that a forecast cannot see them."""
-        return replace(self, target=np.where(self.step < origins[self.series], self.target, np.nan))
+        target = self.target.copy()
+        target[self.step >= origins[self.series]] = np.nan
+        return replace(self, target=target)
 
 
 def keys_of(rows: pa.Table, data: DataSettings, positions: np.ndarray) -> pa.Table:
@@ -130,6 +134,7 @@ def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows
     labels = {name: Labels.of(rows[f"label:{name}"].combine_chunks()) for name in label_columns(data)}
     series = _number_series(labels, data.group_ids, len(rows))
     real_columns = [column for column in rows.column_names if column.startswith("real:")]
+    target_columns = [f"target:{name}" for name in data.targets] if data.has_several_targets else ["target"]
     example_row = np.zeros(series.max(initial=-1) + 1, np.int64)  # [series]
     example_row[series] = np.arange(len(rows))
     keys = keys_of(rows, data, example_row)
@@ -139,7 +144,7 @@ def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows
         series=np.argsort(order)[series],
         step=steps_of(rows, data, grid),
         file=rows["file"].to_numpy(),
-        target=rows["target"].to_numpy(),
+        target=join_targets([rows[column].to_numpy() for column in target_columns]),
         weight=rows["weight"].to_numpy() if data.weight else None,
         reals={column.removeprefix("real:"): rows[column].to_numpy() for column in real_columns},
         labels=labels,

@@ -19,7 +19,7 @@ from raypipe.dataset.panel import Panel, build_panel
 from raypipe.dataset.series import group_rows
 from raypipe.dataset.split import Cutoffs, Segments, find_segments
 from raypipe.dataset.target.scaling import series_scales, transform_target
-from raypipe.dataset.target.summary import TargetSummary, candidate_season
+from raypipe.dataset.target.summary import candidate_season, summarize_targets
 from raypipe.job import Job
 from raypipe.job.inputs import Inputs
 from raypipe.timeline.grid import TimeGrid
@@ -101,7 +101,8 @@ def fit_bucket(bucket: int, reader: PieceReader) -> list[FitResult]:
 def _fit_piece(piece: Piece, job: Job, grid: TimeGrid) -> FitResult:
     panel = piece.panel
     layout = panel.layout
-    trained_scales = np.where(piece.has_trained_scale[:, None], piece.scales, np.nan)
+    trained_scales = piece.scales.copy()
+    trained_scales[~piece.has_trained_scale] = np.nan
     in_training = layout.before(piece.cutoffs.training_stop)
     is_training = panel.observed & in_training
     last_trained = layout.start + piece.cutoffs.training_stop - layout.offsets[:-1] - 1
@@ -116,14 +117,14 @@ def _fit_piece(piece: Piece, job: Job, grid: TimeGrid) -> FitResult:
         repairs=panel.repairs,
         unfilled=panel.unfilled,
     )
-    report.findings.include(panel.count_unmatched(grid))
+    report.findings.include(panel.count_unmatched(grid) + panel.count_missing_targets())
     report.findings.note("continued_with_zeros", piece.continued_series)
     return FitResult(
         summaries=[summarize_panel(panel, Inputs.of(job.data), is_training, trained_scales)],
         series=build_series_table(panel.keys, trained_scales, last_trained, last_observed),
         report=report,
         distances=piece.distances,
-        target=TargetSummary.of(
+        targets=summarize_targets(
             panel, piece.level, in_training, candidate_season(job, grid), job.window.max_encoder_length
         ),
         static_labels={name: panel.labels[name] for name in Inputs.of(job.data).static_categoricals},

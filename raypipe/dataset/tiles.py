@@ -18,7 +18,7 @@ from raypipe.dataset.moments import Moments
 from raypipe.dataset.panel import Panel, build_panel
 from raypipe.dataset.panel_layout import PanelLayout, require_dense
 from raypipe.dataset.series import AFTER_ALL, BEFORE_ALL, format_series_key, group_rows, keys_of, steps_of
-from raypipe.dataset.target.scaling import scales_from_moments, transform_target
+from raypipe.dataset.target.scaling import level_moments, scales_of_stretches, transform_target
 from raypipe.executor import Executor
 from raypipe.job.data import DataSettings
 from raypipe.job.inputs import Inputs
@@ -84,12 +84,14 @@ class LongSeries:
 
     def _last_step_as_row(self, panel: Panel) -> pa.Table:
         """Build a canonical row that hands on to the next tile all that gap filling carries forward."""
+        targets = zip(self.data.target_columns, panel.by_target(), strict=True)
         columns = {
+            **{f"target:{name}": own.target[-1:] for name, own in targets},
             **{f"label:{name}": labels[np.array([-1])].text() for name, labels in panel.labels.items()},
             **{f"real:{name}": reals[-1:] for name, reals in panel.reals.items()},
             **{name: self.keys[name] for name in self.keys.column_names},
             "time": self.grid.times(panel.layout.start + panel.layout.lengths - 1),
-            "target": panel.target[-1:],
+            "target": [panel.target[-1].max()],
             "weight": panel.weight[-1:],
             "file": [-1],
         }
@@ -100,13 +102,12 @@ class LongSeries:
 
     def scales_before(self, origin: int) -> np.ndarray:
         """Compute the series' scales [1, (centre, scale)] from its observed targets before the step `origin`."""
-        parts = [Moments.of(np.empty(0))]
+        parts = [[Moments.of(np.empty(0))] * len(self.data.target_columns)]
         for panel in self.panels():
             if panel.layout.start[0] >= origin:
                 break
-            is_used = panel.observed & (panel.layout.steps < origin)
-            parts.append(Moments.of(transform_target(panel, self.data)[is_used]))
-        return scales_from_moments(Moments.concatenate(parts).merge_groups(), self.data.target_version)
+            parts.append(level_moments(panel, transform_target(panel, self.data), panel.layout.steps < origin))
+        return scales_of_stretches(parts, self.data.target_version)
 
     def rows_around(self, origin: int, history: int, horizon: int) -> pa.Table:
         """Read enough rows to give the same window at this origin as all the series' rows would.
@@ -136,6 +137,7 @@ def _without_first_step(panel: Panel, inputs: Inputs) -> Panel:
         layout=PanelLayout(panel.layout.start + 1, np.array([0, len(rest)])),
         target=panel.target[1:],
         observed=panel.observed[1:],
+        observed_by_target=None if panel.observed_by_target is None else panel.observed_by_target[1:],
         weight=panel.weight[1:],
         reals=panel.reals | {name: panel.reals[name][1:] for name in inputs.varying_reals},
         labels=panel.labels | {name: panel.labels[name][rest] for name in inputs.varying_categoricals},

@@ -45,7 +45,15 @@ class BacktestPiece:
     """Tells how the backtest went for one piece of a task's series."""
 
     skipped_series: int  # how many could not be forecast
-    result: BacktestResult | None  # None if no series got a forecast
+    results: list[BacktestResult]  # one for each target, or none if no series got a forecast
+
+    @property
+    def result(self) -> BacktestResult | None:
+        """The result of a model of one target, or None if no series got a forecast."""
+        if not self.results:
+            return None
+        (only,) = self.results
+        return only
 
 
 def not_finite_error(where: str) -> RaypipeError:
@@ -72,11 +80,14 @@ def run_backtest(
             is_left_out |= windows.origins <= forecaster.saved.ends_of(windows.keys)
         is_skipped = windows.is_skipped & ~is_left_out
         windows = replace(windows, skip_reasons=np.where(is_left_out, _LEFT_OUT, windows.skip_reasons))
-        result = None
+        results = []
         if len(windows.ready):
-            truth = _lay_out_truth(rows, windows, forecaster.request, origin)
-            result = _build_result(forecaster, windows, truth, season, by)
-        yield BacktestPiece(int(is_skipped.sum()), result)
+            request = forecaster.request
+            truths = _lay_out_truth(rows, windows, request, origin).by_target()
+            predictions = request.output.split(request.calibrate(_predict_finite(forecaster, windows)))
+            for own_predictions, truth in zip(predictions, truths, strict=True):
+                results.append(_build_result(request, windows, own_predictions, truth, season, by))
+        yield BacktestPiece(int(is_skipped.sum()), results)
 
 
 def _lay_out_truth(rows: SeriesRows, windows: ForecastWindows, request: ForecastRequest, origin: Origin) -> Panel:
@@ -93,10 +104,15 @@ def _lay_out_truth(rows: SeriesRows, windows: ForecastWindows, request: Forecast
 
 
 def _build_result(
-    forecaster: SeriesForecaster, windows: ForecastWindows, truth: Panel, season: int, by: str | None
+    request: ForecastRequest,
+    windows: ForecastWindows,
+    predictions: np.ndarray,
+    truth: Panel,
+    season: int,
+    by: str | None,
 ) -> BacktestResult:
-    """Forecast the ready series, and look up their outcomes and baselines in `truth`."""
-    request, ready = forecaster.request, windows.ready
+    """Set the ready series' outcomes and baselines, from `truth`, beside their predictions of that target."""
+    ready = windows.ready
     horizon, history_length = request.job.window.max_prediction_length, request.job.window.max_encoder_length
     origins = windows.origins[ready]
     # These three are [series, 1]. Like all rows here, they are positions in `truth`.
@@ -112,7 +128,7 @@ def _build_result(
     return BacktestResult(
         keys=windows.keys.take(ready),
         origins=origins,
-        predictions=request.calibrate(_predict_finite(forecaster, windows)),
+        predictions=predictions,
         actual=targets[:, -horizon:],
         history=targets[:, :-horizon],
         baselines=_baselines(truth, origin_rows, first_rows, last_rows, season, horizon),

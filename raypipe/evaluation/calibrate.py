@@ -26,6 +26,7 @@ from raypipe.storage.run_folder import RunFolder
 
 def require_calibratable(job: Job) -> None:
     """Refuse `--calibrate` for a model that has no intervals or no validation period."""
+    job.data.require_one_target("--calibrate")
     if len(kind_of(job).output().quantiles) < 2:
         raise InputError("This model gives no interval to calibrate. Leave out --calibrate.")
     if job.validation.length == 0:

@@ -59,6 +59,7 @@ def forecast_examples(
 
     The request that is returned has the calendar that the steps belong to.
     """
+    request.data.require_one_target("A plot of forecasts")
     saved = SavedModel.load(request.model, hashes=NO_SERIES)
     with gather_series(request, executor) as (request, buckets, tasks):
         plan = _Plan(request, buckets, choose_origin(request, buckets, saved), wanted)

@@ -12,6 +12,7 @@ from raypipe.evaluation.backtest import BacktestResult, Outcomes, run_backtest
 from raypipe.evaluation.metrics import series_error_terms, sum_terms
 from raypipe.evaluation.periods import Periods
 from raypipe.evaluation.result import Evaluation, Fold
+from raypipe.evaluation.result_by_target import EvaluationByTarget, SeriesEvaluation
 from raypipe.evaluation.sizes import name_size_class, size_classes
 from raypipe.evaluation.sums import add_by_group, cumulated, outcomes_of_groups
 from raypipe.evaluation.tally import Tally, tally_examples, tally_explanation
@@ -36,6 +37,10 @@ class _BacktestPlan:
     by: str | None
     only_unseen: bool  # see `run_backtest`
 
+    def by_target(self) -> list["_BacktestPlan"]:
+        """Return the plan by which each target is scored."""
+        return [replace(self, request=request) for request in self.request.by_target()]
+
 
 def evaluate_series(
     request: ForecastRequest,
@@ -43,13 +48,14 @@ def evaluate_series(
     folds: int | None,
     season: int | None,
     by: str | None,
-) -> Evaluation:
+) -> SeriesEvaluation:
     """Backtest the model from several origins, and score it beside the baselines.
 
     `folds`, `season` and `by` are the command's flags, or None where the user left them out.
     """
     saved = SavedModel.load(request.model)
-    given_season, tally = saved.job.data.season, Tally()
+    given_season = saved.job.data.season
+    tallies = [Tally() for _ in request.data.target_columns]
     with gather_series(request, executor) as (request, buckets, tasks):
         periods = Periods.of(saved, shares_origins=request.totals.has_groups)
         last_observed = request.last_observed_step(buckets)
@@ -62,32 +68,40 @@ def evaluate_series(
             only_unseen=folds is None and periods.is_by_series and periods.count_unseen_folds(last_observed) > 0,
         )
         work = partial(_backtest_task, plan=plan, buckets=buckets)
-        for task_tally in executor.map("backtest", work, tasks):
-            tally.merge(task_tally)
+        for task_tallies in executor.map("backtest", work, tasks):
+            for tally, task_tally in zip(tallies, task_tallies, strict=True):
+                tally.merge(task_tally)
+    if request.data.has_several_targets:
+        return _build_evaluation_by_target(tallies, plan, saved)
+    (tally,) = tallies
     for fold, sums in tally.groups.items():
         outcomes = outcomes_of_groups(sums, plan.origins[fold], request, plan.season, by)
         tally.merge(_score(outcomes, request.totals.by, fold, plan))
     return _build_evaluation(tally, plan, saved)
 
 
-def _backtest_task(task: SeriesTask, plan: _BacktestPlan, buckets: Buckets) -> Tally:
+def _backtest_task(task: SeriesTask, plan: _BacktestPlan, buckets: Buckets) -> list[Tally]:
+    """Run the model once for each fold, and return a tally for each target."""
     request = plan.request
     forecaster = SeriesForecaster(task, request, buckets)
     by = None if request.totals.has_groups else plan.by
-    tally = Tally()
+    plans = plan.by_target()
+    tallies = [Tally() for _ in plans]
     for fold, origin in enumerate(plan.origins):
         for piece in run_backtest(forecaster, origin, plan.season, by, plan.only_unseen):
-            tally.series_counts[fold, "skipped_series"] += piece.skipped_series
-            if piece.result is None:
+            for tally in tallies:
+                tally.series_counts[fold, "skipped_series"] += piece.skipped_series
+            if not piece.results:
                 continue
-            if request.totals.has_groups:
-                tally.merge(Tally(groups={fold: add_by_group(piece.result, request)}))
-            else:
-                tally.merge(_score(piece.result, None, fold, plan))
-            tally.merge(_tally_series(piece.result, fold, plan, forecaster.saved))
-            if origin == plan.origins[-1]:
-                tally.merge(tally_explanation(piece.result, forecaster))
-    return tally
+            explanation = tally_explanation(piece.results[0], forecaster) if origin == plan.origins[-1] else Tally()
+            for tally, own_plan, result in zip(tallies, plans, piece.results, strict=True):
+                if request.totals.has_groups:
+                    tally.merge(Tally(groups={fold: add_by_group(result, request)}))
+                else:
+                    tally.merge(_score(result, None, fold, own_plan))
+                tally.merge(_tally_series(result, fold, plan, forecaster.saved))
+                tally.merge(explanation)  # it is the same for all targets
+    return tallies
 
 
 def _score(outcomes: Outcomes, grouping: tuple[str, ...] | None, fold: int, plan: _BacktestPlan) -> Tally:
@@ -131,11 +145,29 @@ def _is_constant(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1))
 
 
+def _nothing_to_score_error() -> InputError:
+    return InputError("No series has both enough history and an outcome to score. Give longer series with --data.")
+
+
+def _build_evaluation_by_target(tallies: list[Tally], plan: _BacktestPlan, saved: SavedModel) -> EvaluationByTarget:
+    targets = plan.request.data.targets
+    scored = {
+        target: _build_evaluation(tally, own_plan, saved)
+        for target, tally, own_plan in zip(targets, tallies, plan.by_target(), strict=True)
+        if tally.scores_by("fold")
+    }
+    if not scored:
+        raise _nothing_to_score_error()
+    return EvaluationByTarget(
+        model=saved.identity, targets=scored, unscored=[target for target in targets if target not in scored]
+    )
+
+
 def _build_evaluation(tally: Tally, plan: _BacktestPlan, saved: SavedModel) -> Evaluation:
     request = plan.request
     scores_by_fold = tally.scores_by("fold")
     if not scores_by_fold:
-        raise InputError("No series has both enough history and an outcome to score. Give longer series with --data.")
+        raise _nothing_to_score_error()
     folds = []
     for number, origin in enumerate(plan.origins):
         counts = {name: tally.series_counts[number, name] for name in _SERIES_COUNT_FIELDS}
@@ -145,7 +177,7 @@ def _build_evaluation(tally: Tally, plan: _BacktestPlan, saved: SavedModel) -> E
         season=plan.season,
         quantiles=request.output.levels,
         calibrated=request.calibration is not None,
-        can_calibrate=saved.job.validation.length != 0,
+        can_calibrate=saved.job.validation.length != 0 and not request.data.has_several_targets,
         overall=tally.overall_scores(),
         folds=folds,
         by_horizon=tally.scores_by("horizon"),

@@ -115,7 +115,7 @@ class LoadedModel:
         buckets = gather_in_memory(source)
         if not buckets.times.has_targets and saved.job.window.min_encoder_length > 0:
             raise InputError(
-                f"The target {source.data.target_column!r} is empty in every row of the frame. Add the history."
+                f"The target {source.data.shown_target} is empty in every row of the frame. Add the history."
             )
         grid = request.grid.continued(
             buckets.times.distinct, saved.card.last_observed_step or 0, read_planned_times(source)
@@ -135,7 +135,9 @@ class LoadedModel:
 
 def load_calibration(run: RunFolder) -> Calibration:
     """Read the run's stored calibration. Fitting one takes the training data and a scratch folder."""
+    saved = SavedModel.load(run.model, NO_SERIES)
+    saved.job.data.require_one_target("Calibration")
     calibration = Calibration.read_if_usable(run.calibration)
-    if calibration is None or calibration.model != SavedModel.load(run.model, NO_SERIES).identity:
+    if calibration is None or calibration.model != saved.identity:
         raise InputError("The run has no calibration for its model. Make one with `raypipe evaluate RUN --calibrate`.")
     return calibration

@@ -68,6 +68,7 @@ class ForecastRequest:
     summer: Summer | None = None  # a request with totals gets one before its tasks run
     device: Device = field(default_factory=Device)
     joins: Sequence[JoinedTable] = ()  # a request has them once its rows are gathered
+    only_target: str | None = None  # see `by_target`
 
     @property
     def origin(self) -> int | None:
@@ -86,7 +87,15 @@ class ForecastRequest:
     @property
     def output(self) -> Output:
         """The description by which the model's predictions are read."""
-        return kind_of(self.job).output()
+        output = kind_of(self.job).output()
+        return output if self.only_target is None else replace(output, targets=[self.only_target])
+
+    def by_target(self) -> list["ForecastRequest"]:
+        """Return a request for each target of series, by which its part of `Output.split` is rounded and read."""
+        if not self.data.has_several_targets:
+            return [self]
+        domains = zip(self.data.targets, self.domain.parts, strict=True)
+        return [replace(self, only_target=target, domain=domain) for target, domain in domains]
 
     @property
     def may_use_gpu(self) -> bool:
@@ -111,7 +120,7 @@ class ForecastRequest:
     def last_observed_step(self, buckets: Buckets) -> int:
         """Find the last time step at which any series has a target."""
         if not buckets.times.has_targets:
-            raise InputError(f"The target {self.data.target_column!r} is empty in every row. Check --data.")
+            raise InputError(f"The target {self.data.shown_target} is empty in every row. Check --data.")
         return self.grid.step_from(buckets.times.last_observed)
 
 
@@ -212,7 +221,7 @@ def open_source(
     """
     job, grid = saved.job, saved.card.grid
     # New series come with their future alone.
-    optional = [data.target_column, *Inputs.of(job.data).unknown] if job.window.min_encoder_length == 0 else []
+    optional = [*data.target_columns, *Inputs.of(job.data).unknown] if job.window.min_encoder_length == 0 else []
     try:
         source = inspect_source(data, selection, [Location.of(job.storage), out], saved.card.formats, optional, listing)
     except MissingColumn as error:

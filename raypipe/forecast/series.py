@@ -142,17 +142,18 @@ def no_forecast_error(request: ForecastRequest, skipped: pa.Table, buckets: Buck
     lines = ["No series can be forecast:", *describe_skipped(skipped)]
     reasons, horizon = set(skipped["reason"].to_pylist()), request.job.window.max_prediction_length
     latest_origin = request.grid.show(request.grid.step_from(buckets.times.last) + 1 - horizon)
+    targets = " and ".join(map(repr, request.data.target_columns))
     if NO_FUTURE_TIMES in reasons:
         lines.append(
             f"With data.frequency: observed, the times of the {horizon} steps to forecast must be given. Add rows with "
-            f"those times and an empty {request.data.target_column!r}, add data.calendar_path=FILE to the command with "
+            f"those times and an empty {targets}, add data.calendar_path=FILE to the command with "
             f"a file that lists them, or forecast from within the data with --origin {latest_origin} or earlier."
         )
     elif NO_KNOWN_INPUTS in reasons:
         to_tables = ", or rows to their table in data.join" if request.joins else ""
         lines.append(
             f"The model needs {', '.join(request.data.known_columns)} for the {horizon} steps it forecasts. Add "
-            f"rows with these columns and an empty {request.data.target_column!r}{to_tables}, or forecast from "
+            f"rows with these columns and an empty {targets}{to_tables}, or forecast from "
             f"within the data with --origin {latest_origin} or earlier."
         )
     else:

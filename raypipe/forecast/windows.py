@@ -19,6 +19,7 @@ from raypipe.forecast.known_inputs import KnownInputs, gives_input
 from raypipe.forecast.request import ForecastRequest
 from raypipe.forecast.what_if import apply_changes
 from raypipe.job import Job
+from raypipe.job.data import DataSettings
 from raypipe.models.kind import kind_of
 from raypipe.models.saved import SavedModel
 from raypipe.sources.findings import Findings
@@ -142,6 +143,10 @@ def build_forecast_windows(
     findings = Findings.counting("missing_value", panel.unfilled) + panel.count_unmatched(grid)
     findings.note("history_in_gap", int((is_ready & (earliest_rows < rows_after_gap)).sum()))
     findings.note("no_history", int((is_ready & (history_lengths == 0)).sum()))
+    if data.has_several_targets:
+        history_starts = np.maximum(earliest_rows, origin_rows - job.window.max_encoder_length)
+        findings += panel.count_missing_targets()
+        findings += _count_targets_without_history(panel, data, history_starts, is_ready & (history_lengths > 0))
     if data.gaps == "zero":
         has_stopped = (history_lengths > 0) & (rows.last_step(rows.observed) < origins - 1)
         findings.note("continued_with_zeros", int((is_ready & has_stopped).sum()))
@@ -162,6 +167,18 @@ def build_forecast_windows(
         origin_rows=origin_rows,
         earliest_rows=earliest_rows,
     )
+
+
+def _count_targets_without_history(
+    panel: Panel, data: DataSettings, history_starts: np.ndarray, is_counted: np.ndarray
+) -> Findings:
+    """Count, for each target, the series that have no value of it in their window. Both arrays are [series]."""
+    in_window = ~panel.layout.before(history_starts)
+    counts = {}
+    for target, own in zip(data.targets, panel.by_target(), strict=True):
+        values = np.bincount(panel.layout.series[own.observed & in_window], minlength=len(is_counted))
+        counts[target] = int((is_counted & (values == 0)).sum())
+    return Findings.counting("target_without_history", counts)
 
 
 def _require_one_group(rows: SeriesRows, column: str, source: Source) -> None:
@@ -229,7 +246,7 @@ def _describe_needed_data(
 ) -> np.ndarray:
     """For each skipped series, say which columns and times would give it a forecast. The others get ""."""
     horizon, min_history = job.window.max_prediction_length, job.window.min_encoder_length
-    target = job.data.target_column
+    target = " or ".join(job.data.target_columns)
     format_step = cache(grid.show)
     needed = np.full(len(skip_reasons), "", dtype=object)
     for series in np.flatnonzero(skip_reasons != _NOT_SKIPPED):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator, model_validator
 
 from raypipe import limits
+from raypipe.errors import InputError
 from raypipe.job.join import JoinSettings
 from raypipe.job.reading import (
     DecimalMark,
@@ -109,7 +110,13 @@ class DataSettings(Section):
     calendar_path: Annotated[PathText | None, Affects.READING, Tag.SERIES_ONLY] = None
     """A file that lists the future times of [`frequency: observed`](time.md#the-observed-calendar)."""
     target: Text | Annotated[list[Text], Field(min_length=1), AfterValidator(require_distinct)] | None = None
-    """The column to forecast. Its history is always an input. Layouts other than `long` also take a list of columns."""
+    """The column to forecast. Its history is always an input. In the `long` layout, a list names
+    [several targets](your-data.md#several-targets). The other layouts take a list too.
+    """
+    target_weights: Annotated[dict[Text, Annotated[float, Field(gt=0)]], Affects.TRAINING, Tag.SERIES_ONLY] = {}
+    """How much each of [several targets](your-data.md#several-targets) counts in the loss, such as `{revenue: 0.5}`.
+    A target that is not named has the weight 1.
+    """
     weight: Text | None = None
     """A column that gives each point's weight in the loss. Weights must be 0 or more."""
     group_ids: Columns = []
@@ -302,8 +309,8 @@ class DataSettings(Section):
 
     @model_validator(mode="after")
     def _apply_layout_rules(self) -> Self:
-        if self.layout == "long" and isinstance(self.target, list):
-            raise ValueError("layout: long has one target. Give its name, not a list.")
+        if self.layout == "long" and len(self.targets) == 1:
+            self.target = self.targets[0]
         if self.layout == "table" and self.normalize == "window":
             raise ValueError("a table has no windows to normalize by. Remove normalize.")
         if self.layout == "wide":
@@ -368,12 +375,25 @@ class DataSettings(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_several_targets(self) -> Self:
+        if self.target_weights and not self.has_several_targets:
+            raise ValueError("target_weights is for several targets in layout: long. Remove it.")
+        for name in self.target_weights:
+            if name not in self.targets:
+                raise ValueError(f"target_weights names {name!r}, which is not in target. Correct it.")
+        if self.has_several_targets and self.gaps == "split":
+            raise ValueError("gaps: split is for one target, not several. Use gaps: mask.")
+        if self.has_several_targets and self.target_version == 1:
+            raise ValueError("several targets need target_version: 2, which older runs lack. Start a new run with it.")
+        return self
+
+    @model_validator(mode="after")
     def _check_lags(self) -> Self:
         statics = self.static_categoricals + self.static_reals
         for column, lags in self.lags.items():
-            if column != self.target_column and (column not in self.inputs or column in statics):
+            if column not in self.target_columns and (column not in self.inputs or column in statics):
                 raise ValueError(
-                    f"lags names {column!r}, which is neither the target {self.target_column!r} nor a time-varying "
+                    f"lags names {column!r}, which is neither the target {self.shown_target} nor a time-varying "
                     "input. Correct it, or give the column such a role."
                 )
             for name in {lag_name(column, lag) for lag in lags}.intersection(self.inputs):
@@ -414,9 +434,33 @@ class DataSettings(Section):
         return self.holidays if self.holidays in self.group_ids + self.static_categoricals else None
 
     @property
+    def target_columns(self) -> list[str]:
+        """Name the columns that hold the targets, once the rows of series are in the long layout."""
+        return [self.our_name("value")] if self.is_melted else self.targets
+
+    @property
+    def has_several_targets(self) -> bool:
+        """Tell whether each series has more than one target. A table has no series, so for it this is false."""
+        return self.layout == "long" and len(self.targets) > 1
+
+    @property
     def target_column(self) -> str:
-        """Name the column that holds the target of series, once their rows are in the long layout."""
-        return self.our_name("value") if self.is_melted else self.targets[0]
+        """Name the one target of series. Several are refused, so that no caller can take the first for all."""
+        self.require_one_target("This command")
+        return self.target_columns[0]
+
+    @property
+    def shown_target(self) -> str:
+        """Name the target of series for a message, such as `'units'` or `'units' or 'revenue'`."""
+        return " or ".join(map(repr, self.target_columns))
+
+    def require_one_target(self, what: str) -> None:
+        """Refuse series with several targets. `what` names the feature that cannot take them."""
+        if self.has_several_targets:
+            raise InputError(
+                f"{what} does not support several targets, and data.target has {', '.join(self.targets)}. "
+                "Train a run for each target to use it."
+            )
 
     @property
     def time_column(self) -> str:

@@ -18,7 +18,7 @@ class Inputs:
     """Names the model's input columns by role, in the order in which the arrays hold them.
 
     Known columns come before unknown ones, so the horizon's inputs are a prefix of the history's.
-    The target is always an input and has arrays of its own, so it is not among the reals.
+    A target is always an input and has arrays of its own, so it is not among the reals.
     """
 
     static_categoricals: list[str]
@@ -30,7 +30,7 @@ class Inputs:
     calendar: dict[str, str]  # from the name of an input to the calendar feature that it holds
     # Only `derived_inputs.model_inputs` fills these two. Their names are then in the lists above as well.
     lags: dict[str, Lag] = field(default_factory=dict)
-    missing_flag: str | None = None  # an unknown real that is 1 where the target is missing
+    missing_flags: dict[str, str] = field(default_factory=dict)  # by target: an unknown real, 1 where it is missing
 
     @classmethod
     def of(cls, data: DataSettings) -> "Inputs":
@@ -42,7 +42,7 @@ class Inputs:
             known_categoricals=[*data.time_varying_known_categoricals, *calendar],
             known_reals=data.time_varying_known_reals,
             unknown_categoricals=data.time_varying_unknown_categoricals,
-            unknown_reals=[name for name in data.time_varying_unknown_reals if name != data.target_column],
+            unknown_reals=[name for name in data.time_varying_unknown_reals if name not in data.target_columns],
             calendar=calendar,
         )
 

@@ -40,6 +40,8 @@ class ModelSettings(Section):
     """Whether it sees other columns than the target. If not, `raypipe init` gives it none."""
     takes_derived_inputs: ClassVar[bool] = False
     """Whether raypipe adds inputs where the data calls for them: earlier seasons, and a flag for missing targets."""
+    takes_several_targets: ClassVar[bool] = False
+    """Whether it can forecast several targets of a series. `Model` describes their batches."""
 
     def as_given(self) -> dict[str, Any]:
         """Return the keys and values from which an equal section can be made. Python objects stay objects."""

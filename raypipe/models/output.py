@@ -28,7 +28,7 @@ class Output:
 
     targets: list[str]
     quantiles: list[float]  # ascending, with the median; empty for a point forecast
-    has_mean: bool = False  # whether the mean follows the quantiles, which only a model of one target can have
+    has_mean: bool = False  # whether each target's mean follows its quantiles
 
     @classmethod
     def of(cls, data: DataSettings, quantiles: Sequence[float] = (), has_mean: bool = False) -> "Output":
@@ -36,7 +36,7 @@ class Output:
 
         The quantiles must be ascending and include 0.5. A setting of the type `Quantiles` makes sure of that.
         """
-        return cls([data.target_column] if data.is_melted else data.targets, list(quantiles), has_mean)
+        return cls(data.target_columns, list(quantiles), has_mean)
 
     @property
     def levels(self) -> list[float]:
@@ -46,7 +46,11 @@ class Output:
     @property
     def width(self) -> int:
         """The length of the last axis."""
-        return len(self.targets) * len(self.levels) + self.has_mean
+        return len(self.targets) * self._values_per_target
+
+    @property
+    def _values_per_target(self) -> int:
+        return len(self.levels) + self.has_mean
 
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
@@ -55,23 +59,34 @@ class Output:
 
     def quantile(self, predictions: np.ndarray, level: float, target: int = 0) -> np.ndarray:
         """One target's values at this level, without the last axis."""
-        return predictions[..., target * len(self.levels) + self.levels.index(level)]
+        return predictions[..., target * self._values_per_target + self.levels.index(level)]
 
     def point(self, predictions: np.ndarray, target: int = 0) -> np.ndarray:
         """One target's point forecast, without the last axis."""
         return self.quantile(predictions, MEDIAN, target)
 
-    def mean(self, predictions: np.ndarray) -> np.ndarray:
-        """The mean, without the last axis. For a model that has none, the point forecast stands in."""
-        return predictions[..., -1] if self.has_mean else self.point(predictions)
+    def mean(self, predictions: np.ndarray, target: int = 0) -> np.ndarray:
+        """One target's mean, without the last axis. For a model that has none, the point forecast stands in."""
+        return self.split(predictions)[target][..., -1] if self.has_mean else self.point(predictions, target)
+
+    def split(self, predictions: np.ndarray) -> list[np.ndarray]:
+        """Each target's values, as a model of that target alone would give them."""
+        return np.split(predictions, len(self.targets), axis=-1)
 
     def without_mean(self, predictions: np.ndarray) -> np.ndarray:
         """The values at the `levels`, for each target in turn."""
-        return predictions[..., :-1] if self.has_mean else predictions
+        if not self.has_mean:
+            return predictions
+        return np.concatenate([own[..., :-1] for own in self.split(predictions)], axis=-1)
 
     def with_quantiles(self, predictions: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
         """The predictions with other values in place of those that `without_mean` gives."""
-        return np.concatenate([quantiles, predictions[..., -1:]], axis=-1) if self.has_mean else quantiles
+        if not self.has_mean:
+            return quantiles
+        parts = []
+        for own_quantiles, own in zip(self.split(quantiles), self.split(predictions), strict=True):
+            parts += [own_quantiles, own[..., -1:]]
+        return np.concatenate(parts, axis=-1)
 
     def uncrossed(self, predictions: np.ndarray) -> np.ndarray:
         """The predictions with each target's quantiles sorted."""
@@ -86,7 +101,7 @@ class Output:
             suffix = f"_{target}" if len(self.targets) > 1 else ""
             columns[f"prediction{suffix}"] = self.point(predictions, number).ravel()
             if self.has_mean:
-                columns["mean"] = self.mean(predictions).ravel()
+                columns[f"mean{suffix}"] = self.mean(predictions, number).ravel()
             for level in self.quantiles:
                 columns[f"{quantile_name(level)}{suffix}"] = self.quantile(predictions, level, number).ravel()
         return columns

@@ -35,7 +35,7 @@ class Sizes:
     features: int
     """The number of a table's features. It is 0 for series"""
     targets: int
-    """The number of a table's targets. It is 1 for series"""
+    """The number of targets"""
 
     @classmethod
     def of(cls, job: Job, encoders: Encoders) -> "Sizes":
@@ -45,7 +45,7 @@ class Sizes:
             targets = len(job.data.targets)
             features = len(encoders.scalers) - targets  # each feature and each target has a scaler
         else:
-            targets = 1
+            targets = len(job.data.target_columns)
             features = 0
 
         def count_codes(columns: list[str]) -> list[int]:

@@ -38,7 +38,9 @@ class Model(nn.Module):
         scaled_target             [window, horizon]          normalised
         weight                    [window, horizon]          0 where a point must not count
 
-    Under `data.target_version: 1` there is no `past_observed` and no `target_scale`. A batch of a table has these:
+    Under `data.target_version: 1` there is no `past_observed` and no `target_scale`. Only a kind whose settings have
+    `takes_several_targets` can get several. Then `past_target`, `past_observed` and the last five keys have a further,
+    last axis for the target. A batch of a table has these:
 
         features                  [row, feature]             standardised, and 0 where missing
         scale                     [row, target, (centre, scale)]

@@ -3,7 +3,7 @@
 import jinja2
 
 from raypipe.evaluation.formatting import format_number
-from raypipe.evaluation.result import Evaluation
+from raypipe.evaluation.result_by_target import SeriesEvaluation
 from raypipe.evaluation.table_result import TableEvaluation
 from raypipe.job import Job
 from raypipe.reporting.series import series_content
@@ -12,7 +12,7 @@ from raypipe.reporting.training import training_content
 from raypipe.storage.run_folder import RunFolder
 
 
-def render_report_page(folder: RunFolder, job: Job, evaluation: Evaluation | TableEvaluation) -> str:
+def render_report_page(folder: RunFolder, job: Job, evaluation: SeriesEvaluation | TableEvaluation) -> str:
     """Build the HTML of a run's report, from its evaluation and the records of its training."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("raypipe.reporting"),

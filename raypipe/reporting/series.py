@@ -5,6 +5,7 @@ from typing import Any
 from raypipe.evaluation.formatting import format_number
 from raypipe.evaluation.metrics import Scores
 from raypipe.evaluation.result import SERIES_METRIC_LABELS, Evaluation, Example
+from raypipe.evaluation.result_by_target import EvaluationByTarget, SeriesEvaluation
 from raypipe.models.output import MEDIAN, central_intervals
 from raypipe.reporting.charts import MAX_SHOWN_INPUTS, MAX_SHOWN_VALUES, Chart, Line
 
@@ -17,12 +18,27 @@ _PREFERRED_LOWER_LEVEL = 0.1  # the chart of coverage shows the interval that is
 _ORIGIN_MARK = {0.5: ""}  # a vertical line between the history, which ends at 0, and the horizon
 
 
-def series_content(evaluation: Evaluation) -> dict[str, Any]:
-    """Collect the variables that the template series.html needs."""
+def series_content(evaluation: SeriesEvaluation) -> dict[str, Any]:
+    """Collect the variables that the template series.html needs. It has a part for each target."""
+    by_target = evaluation.targets if isinstance(evaluation, EvaluationByTarget) else {"": evaluation}
+    first = next(iter(by_target.values()))  # for what all targets have in common
+    return {
+        "parts": [_target_content(target, own) for target, own in by_target.items()],
+        "first": first,
+        "metrics": SERIES_METRIC_LABELS,
+        "importances": _importances(first),
+        "attention": _attention_charts(first),
+    }
+
+
+def _target_content(target: str, evaluation: Evaluation) -> dict[str, Any]:
+    """`target` is empty if the model has only one."""
     levels = evaluation.quantiles
     return {
+        "target": target,
+        "prefix": f"{target}: " if target else "",
+        "evaluation": evaluation,
         "names": evaluation.methods,
-        "metrics": SERIES_METRIC_LABELS,
         "intervals": central_intervals(levels),
         "fans": {
             "Typical series": [_fan_chart(example, levels) for example in evaluation.typical],
@@ -31,8 +47,6 @@ def series_content(evaluation: Evaluation) -> dict[str, Any]:
         "by_horizon": [_error_chart(evaluation), *_coverage_charts(evaluation)],
         "totals": _total_charts(evaluation),
         "by_value": _worst_values(evaluation),
-        "importances": _importances(evaluation),
-        "attention": _attention_charts(evaluation),
     }
 
 

@@ -5,11 +5,14 @@ The rows of series have these columns:
 - `hash`: the hash of the series key
 - `time`: an integer, or microseconds
 - `target`, `weight` and `file`
+- `target:<name>` for each of several targets. `target` then only marks the rows without any, in which it is NaN
 - `label:<name>` for each id or categorical: dictionary-encoded text
 - `real:<name>` for each real: NaN where it is missing
 
 A table's rows have the `hash` of all their values, and `features` and `targets` as lists.
 """
+
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -33,12 +36,15 @@ def canonical_rows(converter: Converter, data: DataSettings, file: int = -1) -> 
 def _series_rows(converter: Converter, data: DataSettings, labels: dict[str, pa.Array], file: int) -> pa.Table:
     row_count = converter.batch.num_rows
     time = converter.times(data.time_column)
+    targets = {f"target:{name}": converter.numbers(name) for name in data.target_columns}
     columns = {
         "hash": hash_keys([labels[name] for name in data.group_ids], row_count),
         "time": time,
-        "target": converter.numbers(data.target_column),
+        "target": reduce(np.fmax, targets.values()),
         "file": np.full(row_count, file, np.int32),
     }
+    if data.has_several_targets:
+        columns |= targets
     for name, column in labels.items():
         columns[f"label:{name}"] = column
     for name in Inputs.of(data).reals:

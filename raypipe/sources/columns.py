@@ -34,7 +34,7 @@ def column_roles(data: DataSettings) -> list[tuple[str, str]]:
         named = [(data.time_name, "time")]
         named += [(target, "target") for target in data.targets]
     else:
-        named = [(data.time_column, "time"), (data.target_column, "target")]
+        named = [(data.time_column, "time"), *((target, "target") for target in data.target_columns)]
     named.append((data.weight, "weight"))
     pairs = [(column, role) for column, role in named if column]
     for role in ("group_ids", *CATEGORICAL_ROLES, *REAL_ROLES, "features"):

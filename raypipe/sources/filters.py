@@ -157,12 +157,13 @@ class Selection:
     """Decides which rows a command reads.
 
     A row must pass all `conditions`. It must pass all `past_conditions` too, unless it lies in the future, which it
-    does if it passes any of `future_tests`.
+    does if it passes any of `future_tests`, or all of `no_target_tests`.
     """
 
     conditions: Sequence[Condition]
     past_conditions: Sequence[Condition] = ()
     future_tests: Sequence[Condition] = ()
+    no_target_tests: Sequence[Condition] = ()
 
     @classmethod
     def for_training(cls, data: DataSettings) -> "Selection":
@@ -174,7 +175,8 @@ class Selection:
             conditions.append(Condition(data.time_column, "data.end", passes_null=True, high=data.end))
         for column, wanted in data.filters.items():
             setting = f"data.filters.{column}"
-            is_target = column == data.target  # the target is empty in the rows of the future
+            # A target is empty in the rows of the future.
+            is_target = column in data.targets if data.has_several_targets else column == data.target
             if isinstance(wanted, ValueRange):
                 conditions.append(Condition(column, setting, passes_null=is_target, low=wanted.min, high=wanted.max))
             else:
@@ -195,13 +197,15 @@ class Selection:
         if data.layout == "table":  # the job's filters do not apply, since all rows get a prediction
             return cls(from_origin)
         inputs = Inputs.of(data)
-        unknown_columns = [data.target_column, *inputs.unknown_categoricals, *inputs.unknown_reals]
+        unknown_columns = [*data.target_columns, *inputs.unknown_categoricals, *inputs.unknown_reals]
         conditions = cls.for_training(data.model_copy(update={"end": None})).conditions
-        has_no_target = Condition(data.target_column, "data.target", passes_null=True, values=[])
         return cls(
             conditions=[condition for condition in conditions if condition.column not in unknown_columns],
             past_conditions=[condition for condition in conditions if condition.column in unknown_columns],
-            future_tests=[has_no_target, *from_origin],
+            future_tests=from_origin,
+            no_target_tests=[
+                Condition(name, "data.target", passes_null=True, values=[]) for name in data.target_columns
+            ],
         )
 
     def with_unpacked_times(self, parser: TimeParser) -> "Selection":
@@ -220,6 +224,7 @@ class Selection:
             [unpack(condition) for condition in self.conditions],
             [unpack(condition) for condition in self.past_conditions],
             [unpack(condition) for condition in self.future_tests],
+            self.no_target_tests,
         )
 
     def mask(self, batch: pa.RecordBatch) -> pa.Array | None:
@@ -230,6 +235,7 @@ class Selection:
 
         masks = [mask_of(condition) for condition in self.conditions]
         for condition in self.past_conditions:
-            passes_or_is_future = reduce(pc.or_, map(mask_of, [condition, *self.future_tests]))
+            has_no_target = reduce(pc.and_, map(mask_of, self.no_target_tests))
+            passes_or_is_future = reduce(pc.or_, map(mask_of, [condition, *self.future_tests]), has_no_target)
             masks.append(passes_or_is_future)
         return reduce(pc.and_, masks) if masks else None

@@ -102,7 +102,7 @@ def _find_joined_table(setting: str, settings: JoinSettings, data: DataSettings,
             f"The joined table {name} has neither the time nor a group id, but {shown_columns}. Say what they are "
             f"called there with {setting}.on, as in {{{data.time_column}: {columns[0]}}}."
         )
-    inputs = [column for column in data.inputs if column in columns and column not in (*keys, data.target_column)]
+    inputs = [column for column in data.inputs if column in columns and column not in (*keys, *data.target_columns)]
     if time is not None:
         inputs = [column for column in inputs if column not in (*data.static_categoricals, *data.static_reals)]
     if not inputs and not (time is None and set(data.filters) & set(columns)):

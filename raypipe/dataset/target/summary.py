@@ -1,15 +1,18 @@
 """Fits the `TargetProfile`. Each task summarises the training targets of its series, and the driver merges those."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from raypipe.dataset.moments import Moments
 from raypipe.dataset.panel import Panel
+from raypipe.dataset.target.axis import split_targets
 from raypipe.dataset.target.jumps import largest_jumps, recurring_jump
 from raypipe.dataset.target.peers import find_peers
 from raypipe.dataset.target.profile import TargetProfile
 from raypipe.dataset.target.scaling import scales_from_moments
+from raypipe.errors import InputError
 from raypipe.job import Job
 from raypipe.timeline.grid import TimeGrid
 
@@ -57,6 +60,15 @@ class TargetSummary:
         )
 
 
+def summarize_targets(
+    panel: Panel, level: np.ndarray, in_training: np.ndarray, season: int, history: int
+) -> list[TargetSummary]:
+    """Make the `TargetSummary` of each of the panel's targets."""
+    panels = panel.by_target()
+    levels = split_targets(level, len(panels))
+    return [TargetSummary.of(*own, in_training, season, history) for own in zip(panels, levels, strict=True)]
+
+
 def candidate_season(job: Job, grid: TimeGrid) -> int:
     """Return the season that the summaries have to test the series for, or 1 if there is none."""
     return grid.season if job.data.season == "auto" and job.data.target_version > 1 else 1
@@ -78,9 +90,20 @@ def _seasonal_errors(panel: Panel, is_used: np.ndarray, season: int) -> np.ndarr
 
 
 def fit_profile(
-    summaries: list[TargetSummary], job: Job, grid: TimeGrid, static_codes: dict[str, np.ndarray]
+    parts: list[list[TargetSummary]], job: Job, grid: TimeGrid, static_codes: dict[str, np.ndarray]
 ) -> TargetProfile:
-    """Merge the summaries of all series. `static_codes` has the columns to find peers by, each as [series]."""
+    """Merge the `summarize_targets` of all series. `static_codes` has the columns to find peers by, each [series]."""
+    profiles = []
+    for name, summaries in zip(job.data.target_columns, zip(*parts, strict=True), strict=True):
+        if not any(summary.target.count.any() for summary in summaries):
+            raise InputError(f"The target {name!r} is empty in every training row. Remove it from data.target.")
+        profiles.append(_fit_one_target(summaries, job, grid, static_codes))
+    return TargetProfile.join(profiles)
+
+
+def _fit_one_target(
+    summaries: Sequence[TargetSummary], job: Job, grid: TimeGrid, static_codes: dict[str, np.ndarray]
+) -> TargetProfile:
     level = Moments.concatenate([summary.level for summary in summaries])
     target = Moments.concatenate([summary.target for summary in summaries])
     lowest = np.unique(np.concatenate([summary.lowest for summary in summaries]))[:_LOWEST_VALUES]

@@ -21,6 +21,8 @@ class SharedFolds:
 
 def require_comparable(requests: dict[str, ForecastRequest]) -> None:
     """Refuse runs that do not forecast the same thing."""
+    for request in requests.values():
+        request.data.require_one_target("`raypipe compare`")
     (first_name, first), *others = requests.items()
     for name, other in others:
         facts: dict[str, list[object]] = {

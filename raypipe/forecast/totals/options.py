@@ -51,6 +51,7 @@ class Totals:
         data, flags = job.data, "--total, --total-by and --cumulative"
         if data.layout == "table":
             raise InputError(f"{flags} are for series. Add up a table's predictions yourself.")
+        data.require_one_target("Adding up with --total, --total-by or --cumulative")
         if not kind_of(job).output().has_mean:
             raise InputError(
                 f"{flags} add up means, and this model has none. Train a new run of model.kind: tft or patch."

@@ -15,7 +15,7 @@ Settings = TypeVar("Settings", bound=MeanAndQuantileSettings)
 
 
 def count_outputs(job: Job) -> int:
-    """Count a network's outputs for each step: the quantiles, the mean, and a negative binomial's dispersion."""
+    """Count the outputs for each step and target: the quantiles, the mean, and a negative binomial's dispersion."""
     assert isinstance(job.model, MeanAndQuantileSettings)
     return len(job.model.quantiles) + (job.data.target_version > 1) + (job.model.loss == "negative_binomial")
 
@@ -32,10 +32,13 @@ class MeanAndQuantileKind(ModelKind[Settings]):
         loss = self.settings.loss
         if loss not in ("negative_binomial", "tweedie"):
             return
-        if profile.lowest < 0:
-            raise InputError(
-                f"model.loss: {loss} needs targets of 0 or more, and {self.job.data.target_column!r} goes down to "
-                f"{profile.lowest:g}. Choose another loss, or clip the target at 0."
-            )
-        if not TargetDomain.of(self.job.data.domain, profile).is_non_negative:
-            raise InputError(f"model.loss: {loss} gives no negative forecast. Remove data.domain, or change the loss.")
+        for target, own in zip(self.job.data.target_columns, profile.by_target(), strict=True):
+            if own.lowest < 0:
+                raise InputError(
+                    f"model.loss: {loss} needs targets of 0 or more, and {target!r} goes down to {own.lowest:g}. "
+                    "Choose another loss, or clip the target at 0."
+                )
+            if not TargetDomain.of(self.job.data.domain, own).is_non_negative:
+                raise InputError(
+                    f"model.loss: {loss} gives no negative forecast. Remove data.domain, or change the loss."
+                )

@@ -55,13 +55,18 @@ class MeanAndQuantileModel(QuantileModel):
         self.typical_scale = encoders.typical_scale
         recurring_jump = encoders.profile.recurring_jump if encoders.profile else 0.0
         self._max_error = max(_MAX_ERROR, recurring_jump / self.typical_scale)  # in typical scales
+        self._loss_unit = 1.0 if job.data.has_several_targets else self.typical_scale  # targets have no unit in common
 
     @override
     def predict(self, batch: Batch) -> Tensor:
         if not self.has_mean:
             return super().predict(batch)
+        return self.forecasts(self(batch), batch)
+
+    def forecasts(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Turn the outputs into the quantiles and then the mean, in the user's units."""
         center, scale = batch["target_scale"].split(1, dim=1)
-        quantiles, mean_output, *_ = self._split(self(batch), batch)
+        quantiles, mean_output, *_ = self._split(outputs, batch)
         mean = self._mean_in_scales(mean_output, center / scale) * scale
         return torch.cat([quantiles, mean[..., None]], dim=-1)
 
@@ -98,7 +103,7 @@ class MeanAndQuantileModel(QuantileModel):
         else:
             loss, degree = self._loss_of_mean(mean, mean.detach() - error, dispersion, scale, weight)
             objective = loss + _QUANTILE_SHARE * of_quantiles
-        return _WithGradientOf.apply(loss * self.typical_scale**degree, objective)
+        return _WithGradientOf.apply(loss * self._loss_unit**degree, objective)
 
     def _split(self, outputs: Tensor, batch: Batch) -> list[Tensor]:
         """Take the outputs apart into the quantiles in the user's units, and each further output [window, horizon]."""

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from typing import Any
 
 import lightning
 import numpy as np
@@ -9,14 +10,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from pytorch_forecasting import TemporalFusionTransformer, TimeSeriesDataSet
+from pytorch_forecasting import MultiLoss, QuantileLoss, TemporalFusionTransformer, TimeSeriesDataSet
 
 from raypipe.dataset.panel import Panel, build_panel
 from raypipe.dataset.series import group_rows
 from raypipe.dataset.target.derived_inputs import longest_lag, model_inputs
-from raypipe.dataset.target.scaling import look_up_trained_scales, series_scales, transform_target
+from raypipe.dataset.target.scaling import look_up_trained_scales, series_scales, transform_target, with_scales
 from raypipe.errors import InputError
+from raypipe.job import Job
 from raypipe.models.saved import SavedModel
+from raypipe.models.tft.settings import Settings
 from raypipe.models.tft.stock import build_stock_model, embedding_sizes
 from raypipe.models.tft.stock_encoders import dataset_parameters
 from raypipe.models.tft.stock_frames import cut_last_windows, whole_series
@@ -42,16 +45,33 @@ def to_stock_model(saved: SavedModel, extended: SavedModel | None = None) -> Tem
         embedding_labels={name: labels[name] for name in sizes},
         output_transformer=parameters["target_normalizer"],
         dataset_parameters=parameters,
+        **_arguments_for_several_targets(job),
     )
     weights = {name.removeprefix("tft."): torch.tensor(values) for name, values in saved.weights.items()}
-    for name in ("output_layer.weight", "output_layer.bias"):  # the stock model has no output for the mean
-        weights[name] = weights[name][: model.hparams.output_size]
+    for part in ("weight", "bias"):
+        for number, own in enumerate(weights.pop(f"output_layer.{part}").chunk(model.n_targets)):
+            layer = f"output_layer.{number}" if job.data.has_several_targets else "output_layer"
+            weights[f"{layer}.{part}"] = own[: len(Settings.of(job).quantiles)]  # the stock model has no mean
     for name, (trained_codes, _) in sizes.items():
         key = f"input_embeddings.embeddings.{name}.weight"  # [code, width]
         new_codes = len(labels[name]) - trained_codes
         weights[key] = torch.nn.functional.pad(weights[key], (0, 0, 0, new_codes))
     model.load_state_dict(weights)
     return model.eval()
+
+
+def _arguments_for_several_targets(job: Job) -> dict[str, Any]:
+    """The stock model has a loss and an output layer for each target.
+
+    Its losses are in the targets' own units, so `data.target_weights` would mean something else there.
+    """
+    if not job.data.has_several_targets:
+        return {}
+    quantiles, targets = Settings.of(job).quantiles, job.data.targets
+    return {
+        "loss": MultiLoss([QuantileLoss(quantiles) for _ in targets]),
+        "output_size": [len(quantiles)] * len(targets),
+    }
 
 
 def checkpoint_bytes(saved: SavedModel) -> bytes:
@@ -127,7 +147,7 @@ def _extend_with_series(saved: SavedModel, panel: Panel, horizon: int) -> SavedM
     level = transform_target(panel, data)
     own_scales = series_scales(panel, level, panel.layout.offsets[1:] - horizon, data.target_version)
     scales, _ = look_up_trained_scales(panel.keys, saved.series, own_scales)  # [series, (centre, scale)]
-    series = panel.keys.append_column("center", [scales[:, 0]]).append_column("scale", [scales[:, 1]])
+    series = with_scales(panel.keys, scales)
     is_in_panel = pc.is_in(saved.series["hash"], series["hash"].combine_chunks())
     other_series = saved.series.filter(pc.invert(is_in_panel)).select(series.column_names).cast(series.schema)
 

@@ -13,21 +13,22 @@ _QUANTILE_SPREAD = 0.7  # the first quantiles are those of a normal distribution
 
 
 @torch.no_grad()
-def set_first_weights(tft: TemporalFusionTransformer, target: str, seasons: list[str]) -> None:
-    """Adjust the stock model's random weights in place. `target` and `seasons` are names of its variables."""
+def set_first_weights(tft: TemporalFusionTransformer, targets: list[str], seasons: list[str]) -> None:
+    """Adjust the stock model's random weights in place. `targets` and `seasons` are names of its variables."""
     for name in tft.hparams.static_categoricals:
         tft.input_embeddings.embeddings[name].weight *= _NOISY_WEIGHT_FACTOR
     tft.output_layer.weight *= _NOISY_WEIGHT_FACTOR
     normal_quantiles = torch.special.ndtri(torch.tensor(tft.loss.quantiles))
     tft.output_layer.bias.zero_()  # the outputs that follow the quantiles
-    tft.output_layer.bias[: len(normal_quantiles)] = _QUANTILE_SPREAD * normal_quantiles
+    tft.output_layer.bias.view(len(targets), -1)[:, : len(normal_quantiles)] = _QUANTILE_SPREAD * normal_quantiles
 
     for selection in (tft.static_variable_selection, tft.encoder_variable_selection, tft.decoder_variable_selection):
         if selection.num_inputs > 1:
             score_norm = selection.flattened_grn.gate_norm.add_norm.norm
             score_norm.weight *= _SCORE_SPREAD_FACTOR
             if selection is tft.encoder_variable_selection:
-                score_norm.bias[list(selection.input_sizes).index(target)] += _TARGET_SCORE_BONUS
+                for name in targets:
+                    score_norm.bias[list(selection.input_sizes).index(name)] += _TARGET_SCORE_BONUS
             if selection is tft.decoder_variable_selection:
                 for name in seasons:
                     score_norm.bias[list(selection.input_sizes).index(name)] += _TARGET_SCORE_BONUS / len(seasons)

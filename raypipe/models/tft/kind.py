@@ -6,6 +6,7 @@ from typing_extensions import override
 
 from raypipe.dataset.encoders import Encoders
 from raypipe.dataset.packing import Arrays
+from raypipe.errors import InputError
 from raypipe.job.data import DataSettings
 from raypipe.models.kind import FLOAT32_BYTES, Predictor
 from raypipe.models.mean.base_kind import MeanAndQuantileKind
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 # A training step holds about this many vectors of the hidden size for each time step of a window.
 _VECTORS_PER_STEP = 30
 _VECTORS_PER_VARIABLE = 8
-
-_ADDED_VARIABLES = 2  # the target and the relative time
 
 
 class Kind(MeanAndQuantileKind[Settings]):
@@ -40,7 +39,8 @@ class Kind(MeanAndQuantileKind[Settings]):
         statics = data.static_categoricals + data.static_reals
         varying_inputs = len(data.inputs + data.calendar_features) - len(statics) + sum(map(len, data.lags.values()))
         steps = self.job.window.max_encoder_length + self.job.window.max_prediction_length
-        vectors_per_step = _VECTORS_PER_STEP + _VECTORS_PER_VARIABLE * (_ADDED_VARIABLES + varying_inputs)
+        variables = varying_inputs + len(data.target_columns) + 1  # the last is the relative time
+        vectors_per_step = _VECTORS_PER_STEP + _VECTORS_PER_VARIABLE * variables
         values_per_step = self.settings.hidden_size * vectors_per_step
         return FLOAT32_BYTES * self.job.train.windows_at_once * steps * values_per_step
 
@@ -67,6 +67,12 @@ class Kind(MeanAndQuantileKind[Settings]):
         """Keep the widths of the parent's embeddings, which by default would grow with the number of labels."""
         if not isinstance(parent.job.model, Settings):
             return self.settings
+        before, now = parent.job.data, self.job.data
+        if (before.has_several_targets or now.has_several_targets) and before.target != now.target:
+            raise InputError(
+                f"The run of train.init_from has data.target: {before.target}, not {now.target}. "
+                "Use the same targets, in the same order."
+            )
         from raypipe.models.tft.variables import Variables
 
         variables = Variables.of(parent.job, parent.encoders)

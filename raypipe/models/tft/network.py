@@ -4,17 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
 from raypipe.dataset.encoders import Encoders
-from raypipe.dataset.target.derived_inputs import seasonal_lags
+from raypipe.dataset.target.axis import join_targets
+from raypipe.dataset.target.derived_inputs import seasonal_inputs
 from raypipe.job import Job
 from raypipe.job.data import lag_name
 from raypipe.models.flat import FlatParameters
 from raypipe.models.mean.base_kind import count_outputs
 from raypipe.models.mean.network import MeanAndQuantileModel
+from raypipe.models.mean.several_targets import TargetHeads
 from raypipe.models.tensors import Batch
 from raypipe.models.tft.batched.inputs import BatchedInput, Cells
 from raypipe.models.tft.fused import fused_forward
@@ -35,7 +38,8 @@ def _keep_normalised(output: dict[str, Tensor]) -> Tensor:
 def _build_normalised_model(job: Job, encoders: Encoders) -> nn.Module:
     from raypipe.models.tft.stock import build_stock_model
 
-    return build_stock_model(job, encoders, output_transformer=_keep_normalised, output_size=count_outputs(job))
+    output_size = len(job.data.target_columns) * count_outputs(job)
+    return build_stock_model(job, encoders, output_transformer=_keep_normalised, output_size=output_size)
 
 
 def _stock_forward(tft: Any, inputs: Batch) -> Tensor:
@@ -48,10 +52,12 @@ class Network(MeanAndQuantileModel):
     With `model.forward: stock` that is the model's own. Otherwise it is `fused_forward`, until the network is tuned:
     to `BatchedTFT` for a GPU, or to `TunedTFT` for the CPU. `TunedTFT` can also run `saved_layers` in place of the
     stock model, which spares a forecast that model's imports.
+
+    Several targets share one output layer, so all four passes take them as they are. The export divides that layer.
     """
 
-    scale_means: Tensor  # [(centre, scale)]
-    scale_deviations: Tensor  # [(centre, scale)]
+    scale_means: Tensor  # [(centre, scale)], or [(centre, scale), target]
+    scale_deviations: Tensor  # the same
     id_dropout: Tensor | None  # [static categorical]
     step_numbers: Tensor  # [history + horizon]: each of the two counts from 0
     is_past: Tensor  # [history + horizon]: 1 or 0
@@ -60,8 +66,11 @@ class Network(MeanAndQuantileModel):
         settings = Settings.of(job)
         super().__init__(job, settings, encoders)
         self.variables = Variables.of(job, encoders)
-        self.seasons = [lag_name(self.variables.target, lag) for lag in seasonal_lags(job, encoders.profile)]
-        means, deviations = torch.tensor(encoders.target_scalers, dtype=torch.float64).T
+        self.heads = TargetHeads(job, settings, encoders) if job.data.has_several_targets else None
+        stock_names = self.variables.stock_names
+        self.seasons = [lag_name(stock_names[lag.column], lag.steps) for lag in seasonal_inputs(job, encoders.profile)]
+        scalers = join_targets([np.array(own.target_scalers, np.float64) for own in encoders.by_target()])
+        means, deviations = torch.from_numpy(scalers).unbind(dim=1)
         self.register_buffer("scale_means", means, persistent=False)
         self.register_buffer("scale_deviations", deviations, persistent=False)
         self.register_buffer("id_dropout", id_dropout_rates(job, encoders), persistent=False)
@@ -77,7 +86,7 @@ class Network(MeanAndQuantileModel):
     def set_first_weights(self) -> None:
         from raypipe.models.tft.first_weights import set_first_weights
 
-        set_first_weights(self.tft, self.variables.target, self.seasons)
+        set_first_weights(self.tft, self.variables.targets, self.seasons)
 
     @override
     def tune_for_cpu(self, threads: int) -> FlatParameters | None:
@@ -109,11 +118,19 @@ class Network(MeanAndQuantileModel):
             return self.batched(self._batched_input(batch))
         return self._forward(self.stock_input(batch))
 
+    @override
+    def predict(self, batch: Batch) -> Tensor:
+        return super().predict(batch) if self.heads is None else self.heads.forecasts(self(batch), batch)
+
+    @override
+    def totals(self, batch: Batch) -> Tensor:
+        return super().totals(batch) if self.heads is None else self.heads.totals(self(batch), batch)
+
     def _batched_input(self, batch: Batch) -> BatchedInput:
         """Put all of a window's codes side by side, and all its reals, in the order that `_cells` describes."""
         lengths = batch["past_length"]
         codes = [batch["static_cat"], batch["past_cat"].flatten(1), batch["future_cat"].flatten(1)]
-        reals = [self._static_reals(batch), batch["past_target"], batch["past_real"].flatten(1)]
+        reals = [self._static_reals(batch), batch["past_target"].flatten(1), batch["past_real"].flatten(1)]
         reals.append(batch["future_real"].flatten(1))
         if self.variables.relative_time:
             reals.append(torch.addr(self.step_numbers, lengths, self.is_past, alpha=-1) / self.history)
@@ -130,7 +147,7 @@ class Network(MeanAndQuantileModel):
         )
         static, target, past, future, past_time, future_time = _number_cells(
             (1, len(self.variables.static_reals)),
-            (history, 1),
+            (history, len(self.variables.targets)),
             (history, len(inputs.varying_reals)),
             (horizon, known),
             (history, times),
@@ -162,7 +179,7 @@ class Network(MeanAndQuantileModel):
             static_real,
             past_real[..., :known_count],
             *self._relative_time(past_time),
-            batch["past_target"][:, :longest, None],
+            torch.atleast_3d(batch["past_target"][:, :longest]),
             past_real[..., known_count:],
         )
         encoder_cat = _join_variables(batch["static_cat"], batch["past_cat"][:, :longest])
@@ -190,6 +207,8 @@ class Network(MeanAndQuantileModel):
             if self.has_mean:  # series differ in size by factors, and one huge series must not hide the others
                 center, scale = scales.unbind(dim=1)
                 scales = torch.stack([center.asinh(), scale.log()], dim=1)
+            if self.heads is not None:  # each target's pair in turn
+                scales = scales.mT.flatten(1)
             columns.append(scales.float())
         return torch.cat(columns, dim=1)
 

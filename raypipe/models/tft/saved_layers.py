@@ -59,7 +59,7 @@ class SavedTFT(SavedLayer):
             hidden_size=settings.hidden_size,
             lstm_layers=settings.lstm_layers,
             causal_attention=settings.causal_attention,
-            output_size=count_outputs(saved.job),
+            output_size=len(variables.targets) * count_outputs(saved.job),
             x_categoricals=variables.stock_names_of(variables.inputs.categoricals),
             x_reals=variables.static_reals + variables.known_reals + variables.unknown_reals,
         )

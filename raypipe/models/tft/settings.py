@@ -54,6 +54,7 @@ class Settings(MeanAndQuantileSettings):
 
     prefers_window_normalization: ClassVar[bool] = True
     takes_derived_inputs: ClassVar[bool] = True
+    takes_several_targets: ClassVar[bool] = True
     train_defaults: ClassVar[dict[str, Any]] = {"average_weights": True}
 
     @model_validator(mode="before")

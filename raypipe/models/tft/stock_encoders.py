@@ -1,5 +1,6 @@
 """raypipe's fitted encoders as the objects that a stock TimeSeriesDataSet takes."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from pytorch_forecasting.data import EncoderNormalizer, GroupNormalizer, NaNLabelEncoder, TorchNormalizer
+from pytorch_forecasting.data import (
+    EncoderNormalizer,
+    GroupNormalizer,
+    MultiNormalizer,
+    NaNLabelEncoder,
+    TorchNormalizer,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from raypipe.dataset.encoders import Encoders, Scaler
-from raypipe.dataset.target.scaling import scale_of_constant
+from raypipe.dataset.target.axis import split_targets
+from raypipe.dataset.target.scaling import scale_of_constant, scales_in
 from raypipe.job import Job
 from raypipe.models.tft.variables import Variables
 
@@ -49,6 +57,21 @@ def _target_normalizer(
     job: Job, encoders: Encoders, groups: dict[str, list[int]], series: pa.Table, by_series: bool
 ) -> TorchNormalizer:
     """Make the fitted stock normalizer for `data.normalize`. `groups` has each group id's code for every series."""
+    by_target = encoders.by_target()
+    normalizers = [
+        _normalizer_of_one_target(job, own, groups, scales, by_series)
+        for own, scales in zip(by_target, split_targets(scales_in(series), len(by_target)), strict=True)
+    ]
+    if len(normalizers) == 1:
+        return normalizers[0]
+    normalizer = MultiNormalizer(normalizers)
+    normalizer.fitted_ = True
+    return normalizer
+
+
+def _normalizer_of_one_target(
+    job: Job, encoders: Encoders, groups: dict[str, list[int]], series_scales: np.ndarray, by_series: bool
+) -> TorchNormalizer:
     transformation = {
         "none": None,
         "softplus": "softplus",
@@ -60,9 +83,11 @@ def _target_normalizer(
     if job.data.normalize == "none" and not encoders.profile:
         return TorchNormalizer(method="identity", transformation=transformation).fit(np.ones(1))
     normalizer = GroupNormalizer(groups=list(groups), transformation=transformation)
-    scales = {name: series[name].to_numpy() for name in ("center", "scale")}
+    if encoders.profile:  # a series may lack one of several targets
+        series_scales = np.where(np.isnan(series_scales), encoders.profile.typical_level, series_scales)
+    scales = dict(zip(("center", "scale"), series_scales.T, strict=True))
     if job.data.normalize == "none":  # the stock identity normalizer fails on lags of the target
-        scales = {"center": np.zeros(len(series)), "scale": np.ones(len(series))}
+        scales = {"center": np.zeros(len(series_scales)), "scale": np.ones(len(series_scales))}
     elif encoders.profile:
         of_constant = scale_of_constant(scales["center"], encoders.profile.typical_level[1])
         scales["scale"] = np.where(scales["scale"] > 0, scales["scale"], of_constant)
@@ -101,8 +126,9 @@ def _real_scalers(variables: Variables, encoders: Encoders, scales_are_columns: 
     for column in variables.inputs.reals:
         name, scaler = variables.stock_names[column], encoders.scalers.get(variables.inputs.source_of(column))
         scalers[name] = _standard_scaler(name, scaler, knows_name=column not in lagged) if scaler else None
-    compressions = (np.arcsinh, np.log)  # as in `Network._static_reals`
-    for name, scaler, compress in zip(variables.target_scales, encoders.target_scalers, compressions, strict=False):
+    compressions = cycle((np.arcsinh, np.log))  # as in `Network._static_reals`
+    target_scalers = [scaler for own in encoders.by_target() for scaler in own.target_scalers]
+    for name, scaler, compress in zip(variables.target_scales, target_scalers, compressions, strict=False):
         scalers[name] = _standard_scaler(name, scaler, knows_name=scales_are_columns)
         if encoders.profile:
             scalers[name] = make_pipeline(scalers[name], FunctionTransformer(compress))
@@ -136,7 +162,7 @@ def dataset_parameters(job: Job, encoders: Encoders, series: pa.Table, are_cut: 
     )
     return {
         "time_idx": variables.time_idx,
-        "target": variables.target,
+        "target": variables.targets if job.data.has_several_targets else variables.targets[0],
         "group_ids": list(groups),
         "weight": variables.stock_names[job.data.weight] if job.data.weight else None,
         "min_encoder_length": max(window.min_encoder_length, 1),

@@ -7,7 +7,9 @@ import pyarrow as pa
 from raypipe.dataset.blocks import encode_panel
 from raypipe.dataset.packing import Arrays
 from raypipe.dataset.panel import Panel
-from raypipe.dataset.target.scaling import transform_target
+from raypipe.dataset.target.axis import split_batch, split_block
+from raypipe.dataset.target.scaling import scales_in, transform_target, with_scales
+from raypipe.job import Job
 from raypipe.models.saved import SavedModel
 from raypipe.models.tensors import as_tensors, in_users_units
 from raypipe.models.tft.stock_encoders import SINGLE_SERIES_ID, missing_label
@@ -25,8 +27,9 @@ def whole_series(saved: SavedModel, panel: Panel) -> pd.DataFrame:
     columns = {variables.time_idx: panel.layout.steps, SINGLE_SERIES_ID: SINGLE_SERIES_ID}
     if data.weight:
         columns[stock_names[data.weight]] = panel.weight
-    if variables.inputs.missing_flag:
-        columns[stock_names[variables.inputs.missing_flag]] = 1.0 - panel.observed
+    panels = dict(zip(data.target_columns, panel.by_target(), strict=True))
+    for target, flag in variables.inputs.missing_flags.items():
+        columns[stock_names[flag]] = 1.0 - panels[target].observed
     for column in data.group_ids:
         columns[stock_names[column]] = panel.keys[f"label:{column}"].take(series_of_row).to_pandas()
     for column, labels in panel.labels.items():
@@ -37,7 +40,7 @@ def whole_series(saved: SavedModel, panel: Panel) -> pd.DataFrame:
         mean, _ = saved.encoders.scalers[column]
         values_by_row = values[series_of_row] if column in variables.inputs.static_reals else values
         columns[stock_names[column]] = np.nan_to_num(values_by_row, nan=mean)
-    return pd.DataFrame(columns | {variables.target: panel.target})
+    return pd.DataFrame(columns | {stock_names[target]: own.target for target, own in panels.items()})
 
 
 def cut_last_windows(saved: SavedModel, panel: Panel) -> tuple[pd.DataFrame, pa.Table]:
@@ -48,7 +51,7 @@ def cut_last_windows(saved: SavedModel, panel: Panel) -> tuple[pd.DataFrame, pa.
     """
     job, layout = saved.job, panel.layout
     history, horizon = job.window.max_encoder_length, job.window.max_prediction_length
-    scales = np.stack([saved.series[name][: len(panel.keys)] for name in ("center", "scale")], axis=1)
+    scales = scales_in(saved.series[: len(panel.keys)])
     block = encode_panel(panel, job, saved.encoders, transform_target(panel, job.data), scales)
     series = np.flatnonzero(layout.lengths >= job.window.shortest)
     origins = layout.offsets[series + 1] - horizon
@@ -59,22 +62,28 @@ def cut_last_windows(saved: SavedModel, panel: Panel) -> tuple[pd.DataFrame, pa.
     steps_ahead = is_row.cumsum(axis=1) - 1 - batch["past_length"][:, None]
     variables = Variables.of(job, saved.encoders)
     columns = _decode_inputs(batch, saved, variables)
-    tensors = as_tensors(batch)
-    filled = in_users_units(tensors["past_target"][..., None], tensors, job.data.transformation)[..., 0].numpy()
-    as_read = copy_stretches(block["target"], np.maximum(origins - history, layout.offsets[series]), history)
-    if job.data.transformation == "softplus" and job.data.normalize == "window":
-        as_read = as_read + np.finfo(np.float32).eps  # as in `transform_target`; this frame is normalised in float64
-    past_target = np.where(batch["past_observed"] > 0, as_read, filled)
-    columns[variables.target] = np.hstack([past_target, np.nan_to_num(batch["target"])])
+    starts, count = np.maximum(origins - history, layout.offsets[series]), len(variables.targets)
+    batches = split_batch(batch, count)
+    for name, own_block, own_batch in zip(variables.targets, split_block(block, count), batches, strict=True):
+        columns[name] = _decode_target(own_batch, copy_stretches(own_block["target"], starts, history), job)
     columns[variables.time_idx] = layout.steps[origins][:, None] + steps_ahead
-    if job.data.weight:
-        columns[variables.stock_names[job.data.weight]] = np.hstack([batch["past_observed"], batch["weight"]])
+    if job.data.weight:  # the stock data set has one weight for all targets
+        weights = [np.hstack([own["past_observed"], own["weight"]]) for own in batches]
+        columns[variables.stock_names[job.data.weight]] = np.max(weights, axis=0)
     keys = panel.keys.take(series)
     for column in job.data.group_ids:
         columns[variables.stock_names[column]] = keys[f"label:{column}"].to_numpy()[:, None]
     frame = pd.DataFrame({name: np.broadcast_to(values, is_row.shape)[is_row] for name, values in columns.items()})
-    scaled_keys = keys.append_column("center", [batch["scale"][:, 0]]).append_column("scale", [batch["scale"][:, 1]])
-    return frame.assign(**{SINGLE_SERIES_ID: SINGLE_SERIES_ID}), scaled_keys
+    return frame.assign(**{SINGLE_SERIES_ID: SINGLE_SERIES_ID}), with_scales(keys, batch["scale"])
+
+
+def _decode_target(batch: Arrays, as_read: np.ndarray, job: Job) -> np.ndarray:
+    """Give one target in the user's units, [window, history + horizon], with its gaps filled as the batch has them."""
+    tensors = as_tensors(batch)
+    filled = in_users_units(tensors["past_target"][..., None], tensors, job.data.transformation)[..., 0].numpy()
+    if job.data.transformation == "softplus" and job.data.normalize == "window":
+        as_read = as_read + np.finfo(np.float32).eps  # as in `transform_target`; this frame is normalised in float64
+    return np.hstack([np.where(batch["past_observed"] > 0, as_read, filled), np.nan_to_num(batch["target"])])
 
 
 def _decode_inputs(batch: Arrays, saved: SavedModel, variables: Variables) -> Arrays:

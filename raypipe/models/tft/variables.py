@@ -18,11 +18,11 @@ class Variables:
 
     inputs: Inputs  # has the user's names
     stock_names: dict[str, str]  # the stock model's name for each of the user's columns
-    target: str
+    targets: list[str]
     time_idx: str
     # These three are the added variables. Each list is empty when its setting is switched off.
     encoder_length: list[str]
-    target_scales: list[str]
+    target_scales: list[str]  # each target's centre and scale in turn
     relative_time: list[str]
 
     @classmethod
@@ -32,9 +32,9 @@ class Variables:
         settings = Settings.of(job)
         inputs = model_inputs(job, encoders.profile)
         weight = [data.weight] if data.weight else []
-        columns = [data.target_column, *data.group_ids, *inputs.categoricals, *inputs.reals, *weight]
-        stock_names = _choose_stock_names(list(dict.fromkeys(columns)), data.target_column, inputs.lags)
-        target = stock_names[data.target_column]
+        columns = [*data.target_columns, *data.group_ids, *inputs.categoricals, *inputs.reals, *weight]
+        stock_names = _choose_stock_names(list(dict.fromkeys(columns)), data.target_columns, inputs.lags)
+        targets = [stock_names[column] for column in data.target_columns]
         time_idx = "time_idx"
         while time_idx in stock_names.values():
             time_idx = f"raypipe_{time_idx}"
@@ -43,10 +43,10 @@ class Variables:
         return cls(
             inputs,
             stock_names,
-            target,
+            targets,
             time_idx,
             encoder_length=["encoder_length"] if settings.add_encoder_length and history_varies else [],
-            target_scales=[f"{target}_center", f"{target}_scale"] if has_scales else [],
+            target_scales=[name for target in targets for name in _scale_names(target)] if has_scales else [],
             relative_time=["relative_time_idx"] if settings.add_relative_time_idx else [],
         )
 
@@ -74,11 +74,15 @@ class Variables:
 
     @property
     def unknown_reals(self) -> list[str]:
-        """The real variables that only the encoder sees, with the target first."""
-        return [self.target, *self.stock_names_of(self.inputs.unknown_reals)]
+        """The real variables that only the encoder sees, with the targets first."""
+        return [*self.targets, *self.stock_names_of(self.inputs.unknown_reals)]
 
 
-def _choose_stock_names(columns: list[str], target_column: str, lags: dict[str, Lag]) -> dict[str, str]:
+def _scale_names(target: str) -> list[str]:
+    return [f"{target}_center", f"{target}_scale"]
+
+
+def _choose_stock_names(columns: list[str], targets: list[str], lags: dict[str, Lag]) -> dict[str, str]:
     """Give each column a name that the stock model accepts, which is its own where possible.
 
     Variables become attributes of torch modules, so `type` or `a.b` cannot name one.
@@ -87,13 +91,17 @@ def _choose_stock_names(columns: list[str], target_column: str, lags: dict[str, 
     stock_names = {}
     for column in (column for column in columns if column not in lags):
         name = column.replace(".", "_")
-        while name in taken or (name != column and name in columns):
+        while (
+            name in taken
+            or (name != column and name in columns)
+            or (column in targets and taken & {*_scale_names(name)})
+        ):
             name += "_"
         stock_names[column] = name
         taken.add(name)
         own_lags = {lagged: lag_name(name, lag.steps) for lagged, lag in lags.items() if lag.column == column}
         stock_names |= own_lags
         taken.update(own_lags.values())
-        if column == target_column:
-            taken.update((f"{name}_center", f"{name}_scale"))
+        if column in targets:
+            taken.update(_scale_names(name))
     return stock_names
