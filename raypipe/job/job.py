@@ -124,6 +124,11 @@ class Job(Section):
                 f"model.kind: {self.model.kind} takes data.layout: {' or '.join(self.model.layouts)}, not {layout}. "
                 "Change one of them."
             )
+        if self.data.has_several_targets and not self.model.takes_several_targets:
+            raise ValueError(
+                f"model.kind: {self.model.kind} does not support several targets. Give data.target one name, or use "
+                "model.kind: tft."
+            )
         if layout == "table":
             self._resolve_table_validation()
         else:
