@@ -4,7 +4,7 @@ from raypipe.commands.family import EvaluationOptions, family_of
 from raypipe.commands.predict import job_of_run, open_forecast_context, require_held_out, with_held_out_fits
 from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.console import Console
-from raypipe.evaluation.result import Evaluation
+from raypipe.evaluation.result_by_target import SeriesEvaluation
 from raypipe.evaluation.table_result import TableEvaluation
 from raypipe.models.saved import SavedModel
 from raypipe.sources.formats.memory import FRAME_NAME
@@ -15,7 +15,7 @@ from raypipe.storage.run_folder import RunFolder
 
 def evaluate(
     run: RunFolder, options: EvaluationOptions, address: str | None, console: Console, is_on_frame: bool = False
-) -> Evaluation | TableEvaluation:
+) -> SeriesEvaluation | TableEvaluation:
     """Score the run, write evaluation.json and show the verdict. A frame's files are temporary, and are not named."""
     evaluation = score_run(run, options, address, console)
     if options.data:
@@ -32,7 +32,7 @@ def evaluate(
 
 def score_run(
     run: RunFolder, options: EvaluationOptions, address: str | None, console: Console
-) -> Evaluation | TableEvaluation:
+) -> SeriesEvaluation | TableEvaluation:
     """Backtest a run on series, or score the rows of a table."""
     refuse_ray_client(address)
     family = family_of(job_of_run(run))
@@ -46,7 +46,7 @@ def score_run(
         return family.evaluate(request, options, context)
 
 
-def stored_evaluation(run: RunFolder, saved: SavedModel) -> Evaluation | TableEvaluation | None:
+def stored_evaluation(run: RunFolder, saved: SavedModel) -> SeriesEvaluation | TableEvaluation | None:
     """The run's last evaluation, if it is of these weights."""
     evaluation = family_of(saved.job).read_evaluation(run)
     return evaluation if evaluation and evaluation.model == saved.identity else None

@@ -16,6 +16,7 @@ from raypipe.dataset.prepare_table import build_table_cache
 from raypipe.errors import InputError
 from raypipe.evaluation.request import request_backtests, request_table_scores
 from raypipe.evaluation.result import Evaluation
+from raypipe.evaluation.result_by_target import EvaluationByTarget, SeriesEvaluation
 from raypipe.evaluation.series import MAX_BACKTEST_FOLDS, evaluate_series
 from raypipe.evaluation.table import evaluate_table
 from raypipe.evaluation.table_result import TableEvaluation
@@ -76,10 +77,10 @@ class Family(Protocol):
 
     def evaluate(
         self, request: ForecastRequest, options: EvaluationOptions, executor: Executor
-    ) -> Evaluation | TableEvaluation:
+    ) -> SeriesEvaluation | TableEvaluation:
         """Score the model beside its baselines."""
 
-    def read_evaluation(self, run: RunFolder) -> Evaluation | TableEvaluation | None:
+    def read_evaluation(self, run: RunFolder) -> SeriesEvaluation | TableEvaluation | None:
         """The run's last evaluation, if it has one."""
 
 
@@ -105,12 +106,12 @@ class SeriesFamily(Family):
         return request_backtests(run, options.data, options.overrides, options.by, totals=options.totals)
 
     @override
-    def evaluate(self, request: ForecastRequest, options: EvaluationOptions, executor: Executor) -> Evaluation:
+    def evaluate(self, request: ForecastRequest, options: EvaluationOptions, executor: Executor) -> SeriesEvaluation:
         return evaluate_series(request, executor, options.folds, options.season, options.by)
 
     @override
-    def read_evaluation(self, run: RunFolder) -> Evaluation | None:
-        return Evaluation.read_if_usable(run.evaluation)
+    def read_evaluation(self, run: RunFolder) -> SeriesEvaluation | None:
+        return Evaluation.read_if_usable(run.evaluation) or EvaluationByTarget.read_if_usable(run.evaluation)
 
 
 class TableFamily(Family):

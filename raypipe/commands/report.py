@@ -27,6 +27,7 @@ def report(run: RunFolder, address: str | None, console: Console) -> Location:
 
 
 def _main_scores(evaluation: dict[str, Any]) -> dict[str, float]:
-    """Pick the scores over all points, by names such as `evaluation.model.mae`. A table has them for each target."""
-    scores = flatten(evaluation.get("overall") or evaluation["targets"], "evaluation.")
+    """Pick the scores over all points, by names such as `evaluation.model.mae`. Several targets each have theirs."""
+    by_target = {target: own.get("overall", own) for target, own in evaluation.get("targets", {}).items()}
+    scores = flatten(evaluation.get("overall") or by_target, "evaluation.")
     return {name: value for name, value in scores if isinstance(value, float)}
