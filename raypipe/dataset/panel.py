@@ -12,7 +12,6 @@ from raypipe.dataset.calendar import calendar_labels
 from raypipe.dataset.joins.lookup import JoinedTable, JoinedValues
 from raypipe.dataset.panel_layout import PanelLayout
 from raypipe.dataset.series import Labels, SeriesRows, format_series_key
-from raypipe.dataset.target.axis import join_targets, split_targets
 from raypipe.errors import RowError
 from raypipe.job.data import DataSettings
 from raypipe.job.inputs import Inputs
@@ -38,8 +37,7 @@ class Panel:
     repairs: Counter[str]  # counts for the fields of `DataReport` that have these names
     unfilled: Counter[str]  # how many values each real input lacked
     unmatched: dict[str, np.ndarray] = field(default_factory=dict)  # by joined table: the rows that it has nothing for
-    # Only several targets have these two.
-    observed_by_target: np.ndarray | None = None  # [position, target]
+    observed_by_target: np.ndarray | None = None  # [position, target], if there are several
     missing_targets: Counter[str] = field(default_factory=Counter)  # how many steps lack each, and have another
 
     def by_target(self) -> list["Panel"]:
@@ -123,20 +121,18 @@ def build_panel(
     if placer.duplicate_rows and data.duplicates == "error":
         raise _duplicate_error(rows, layout, grid, position=int(np.argmax(placer.row_counts > 1)))
 
-    in_history = layout.before(layout.offsets[1:] - horizon)
-    targets, gaps = [], {}
-    for name, values in zip(data.target_columns, split_targets(rows.target, len(data.target_columns)), strict=True):
-        target = placer.place_numbers(values, sum_duplicates=data.duplicates == "sum")
-        gaps[name] = np.isnan(target) & in_history
-        if data.gaps == "error" and gaps[name].any():
-            raise _gap_error(rows, layout, grid, name, position=int(np.argmax(gaps[name])))
-        if data.gaps == "zero":
-            target[gaps[name]] = 0
-        targets.append(target)
-    is_gap = reduce(np.logical_and, gaps.values())
-    observed_by_target = [~np.isnan(target) for target in targets]
-    observed = reduce(np.logical_or, observed_by_target)
-    filled = join_targets([_fill_forward(target, layout) for target in targets])
+    targets = np.stack([placer.place_numbers(own, data.duplicates == "sum") for own in np.atleast_2d(rows.target.T)])
+    is_missing = np.isnan(targets) & layout.before(layout.offsets[1:] - horizon)  # both are [target, position]
+    if data.gaps == "error" and is_missing.any():
+        number, position = np.argwhere(is_missing)[0]
+        raise _gap_error(rows, layout, grid, data.target_columns[number], position)
+    if data.gaps == "zero":
+        targets[is_missing] = 0
+    missing_steps = int(is_missing.all(axis=0).sum())
+    has_value = ~np.isnan(targets)
+    observed = has_value.any(axis=0)
+    filled = [_fill_forward(own, layout) for own in targets]
+    target = np.stack(filled, axis=1) if data.has_several_targets else filled[0]
     weight = 1.0 if rows.weight is None else _fill_forward(placer.place_numbers(rows.weight), layout)
 
     joined = [table.look_up(rows.keys, layout, grid) for table in joins]
@@ -154,12 +150,12 @@ def build_panel(
 
     labels = _lay_out_labels(rows, data, grid, layout, placer, joined)
     repairs = Counter(
-        duplicate_rows=placer.duplicate_rows, missing_steps=int(is_gap.sum()), rows_outside_series=placer.rows_outside
+        duplicate_rows=placer.duplicate_rows, missing_steps=missing_steps, rows_outside_series=placer.rows_outside
     )
     return Panel(
         keys=rows.keys,
         layout=layout,
-        target=np.nan_to_num(filled) if may_be_new or data.has_several_targets else filled,
+        target=np.nan_to_num(target) if may_be_new or data.has_several_targets else target,
         observed=observed,
         weight=np.where(observed, weight, 0),
         reals=reals,
@@ -170,8 +166,10 @@ def build_panel(
             table.source.name: (placer.row_counts > 0) & ~values.is_matched
             for table, values in zip(joins, joined, strict=True)
         },
-        observed_by_target=join_targets(observed_by_target) if data.has_several_targets else None,
-        missing_targets=Counter({name: int(lacks.sum() - is_gap.sum()) for name, lacks in gaps.items()}),
+        observed_by_target=has_value.T if data.has_several_targets else None,
+        missing_targets=Counter(
+            {name: int(own.sum()) - missing_steps for name, own in zip(data.target_columns, is_missing, strict=True)}
+        ),
     )
 
 

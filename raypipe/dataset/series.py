@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.dataset.target.axis import join_targets
 from raypipe.job.data import DataSettings
 from raypipe.sources.columns import label_columns
 from raypipe.timeline.grid import TimeGrid
@@ -134,7 +133,6 @@ def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows
     labels = {name: Labels.of(rows[f"label:{name}"].combine_chunks()) for name in label_columns(data)}
     series = _number_series(labels, data.group_ids, len(rows))
     real_columns = [column for column in rows.column_names if column.startswith("real:")]
-    target_columns = [f"target:{name}" for name in data.targets] if data.has_several_targets else ["target"]
     example_row = np.zeros(series.max(initial=-1) + 1, np.int64)  # [series]
     example_row[series] = np.arange(len(rows))
     keys = keys_of(rows, data, example_row)
@@ -144,11 +142,17 @@ def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows
         series=np.argsort(order)[series],
         step=steps_of(rows, data, grid),
         file=rows["file"].to_numpy(),
-        target=join_targets([rows[column].to_numpy() for column in target_columns]),
+        target=_target_values(rows, data),
         weight=rows["weight"].to_numpy() if data.weight else None,
         reals={column.removeprefix("real:"): rows[column].to_numpy() for column in real_columns},
         labels=labels,
     )
+
+
+def _target_values(rows: pa.Table, data: DataSettings) -> np.ndarray:
+    if data.has_several_targets:
+        return np.stack([rows[f"target:{name}"].to_numpy() for name in data.targets], axis=1)
+    return np.asarray(rows["target"].to_numpy())
 
 
 def format_series_key(keys: pa.Table, series: int) -> str:

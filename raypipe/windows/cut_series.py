@@ -142,7 +142,8 @@ class SeriesCutter(WindowCutter):
             batch["target_scale"] = scale.copy()
             if self.data.transformation != "none" or self.data.normalize == "none":
                 own_scale = window_scales(past("target"), observed, self.data.target_version)
-                batch["target_scale"] = self._made_usable(own_scale, observed.any(axis=1), static_cat, "target")
+                has_center = np.asarray(observed.any(axis=1))
+                batch["target_scale"] = self._made_usable(own_scale, has_center, static_cat, "target")
         return batch | {
             "scale": scale,
             "target": future("target"),

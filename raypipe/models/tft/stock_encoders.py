@@ -162,7 +162,7 @@ def dataset_parameters(job: Job, encoders: Encoders, series: pa.Table, are_cut: 
     )
     return {
         "time_idx": variables.time_idx,
-        "target": variables.targets if job.data.has_several_targets else variables.targets[0],
+        "target": variables.targets if job.data.has_several_targets else variables.target,
         "group_ids": list(groups),
         "weight": variables.stock_names[job.data.weight] if job.data.weight else None,
         "min_encoder_length": max(window.min_encoder_length, 1),

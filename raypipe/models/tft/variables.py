@@ -63,6 +63,12 @@ class Variables:
         return [self.stock_names[column] for column in columns]
 
     @property
+    def target(self) -> str:
+        """The target of a model that has only one."""
+        (only,) = self.targets
+        return only
+
+    @property
     def static_reals(self) -> list[str]:
         """The real variables that are constant within a window, with the added ones last."""
         return self.stock_names_of(self.inputs.static_reals) + self.encoder_length + self.target_scales
