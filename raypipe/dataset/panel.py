@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -24,6 +24,7 @@ class Panel:
     """Holds several series with a value at every time step, so that a window is a slice of each array.
 
     The arrays have an entry for each position of `layout`, except that static inputs have one for each series.
+    With several targets, `target` is [position, target], and `observed` marks the positions that have any of them.
     """
 
     keys: pa.Table  # see `SeriesRows.keys`
@@ -36,6 +37,21 @@ class Panel:
     repairs: Counter[str]  # counts for the fields of `DataReport` that have these names
     unfilled: Counter[str]  # how many values each real input lacked
     unmatched: dict[str, np.ndarray] = field(default_factory=dict)  # by joined table: the rows that it has nothing for
+    observed_by_target: np.ndarray | None = None  # [position, target], if there are several
+    missing_targets: Counter[str] = field(default_factory=Counter)  # how many steps lack each, and have another
+
+    def by_target(self) -> list["Panel"]:
+        """Return a panel for each target, which has that one alone. A target is 0 until it has had a value."""
+        if self.observed_by_target is None:
+            return [self]
+        return [
+            replace(self, target=target, observed=observed, weight=self.weight * observed, observed_by_target=None)
+            for target, observed in zip(self.target.T, self.observed_by_target.T, strict=True)
+        ]
+
+    def count_missing_targets(self) -> Findings:
+        """Count, for each of several targets, the steps that lack it and have another."""
+        return Findings.counting("missing_target", self.missing_targets)
 
     def count_unmatched(self, grid: TimeGrid) -> Findings:
         """Count the rows that each joined table has no row for, with the earliest as an example."""
@@ -105,13 +121,18 @@ def build_panel(
     if placer.duplicate_rows and data.duplicates == "error":
         raise _duplicate_error(rows, layout, grid, position=int(np.argmax(placer.row_counts > 1)))
 
-    target = placer.place_numbers(rows.target, sum_duplicates=data.duplicates == "sum")
-    is_gap = np.isnan(target) & layout.before(layout.offsets[1:] - horizon)
-    if data.gaps == "error" and is_gap.any():
-        raise _gap_error(rows, layout, grid, data, position=int(np.argmax(is_gap)))
+    targets = np.stack([placer.place_numbers(own, data.duplicates == "sum") for own in np.atleast_2d(rows.target.T)])
+    is_missing = np.isnan(targets) & layout.before(layout.offsets[1:] - horizon)  # both are [target, position]
+    if data.gaps == "error" and is_missing.any():
+        number, position = np.argwhere(is_missing)[0]
+        raise _gap_error(rows, layout, grid, data.target_columns[number], position)
     if data.gaps == "zero":
-        target[is_gap] = 0
-    observed = ~np.isnan(target)
+        targets[is_missing] = 0
+    missing_steps = int(is_missing.all(axis=0).sum())
+    has_value = ~np.isnan(targets)
+    observed = has_value.any(axis=0)
+    filled = [_fill_forward(own, layout) for own in targets]
+    target = np.stack(filled, axis=1) if data.has_several_targets else filled[0]
     weight = 1.0 if rows.weight is None else _fill_forward(placer.place_numbers(rows.weight), layout)
 
     joined = [table.look_up(rows.keys, layout, grid) for table in joins]
@@ -129,12 +150,12 @@ def build_panel(
 
     labels = _lay_out_labels(rows, data, grid, layout, placer, joined)
     repairs = Counter(
-        duplicate_rows=placer.duplicate_rows, missing_steps=int(is_gap.sum()), rows_outside_series=placer.rows_outside
+        duplicate_rows=placer.duplicate_rows, missing_steps=missing_steps, rows_outside_series=placer.rows_outside
     )
     return Panel(
         keys=rows.keys,
         layout=layout,
-        target=np.nan_to_num(_fill_forward(target, layout)) if may_be_new else _fill_forward(target, layout),
+        target=np.nan_to_num(target) if may_be_new or data.has_several_targets else target,
         observed=observed,
         weight=np.where(observed, weight, 0),
         reals=reals,
@@ -145,6 +166,10 @@ def build_panel(
             table.source.name: (placer.row_counts > 0) & ~values.is_matched
             for table, values in zip(joins, joined, strict=True)
         },
+        observed_by_target=has_value.T if data.has_several_targets else None,
+        missing_targets=Counter(
+            {name: int(own.sum()) - missing_steps for name, own in zip(data.target_columns, is_missing, strict=True)}
+        ),
     )
 
 
@@ -193,11 +218,11 @@ def _duplicate_error(rows: SeriesRows, layout: PanelLayout, grid: TimeGrid, posi
     return RowError(message, rows.files_of(series, step))
 
 
-def _gap_error(rows: SeriesRows, layout: PanelLayout, grid: TimeGrid, data: DataSettings, position: int) -> RowError:
+def _gap_error(rows: SeriesRows, layout: PanelLayout, grid: TimeGrid, target: str, position: int) -> RowError:
     series = layout.series[position]
     step = layout.steps[position]
     return RowError(
-        f"The series {format_series_key(rows.keys, series)} at {grid.show(step)} has no {data.target_column!r}. "
+        f"The series {format_series_key(rows.keys, series)} at {grid.show(step)} has no {target!r}. "
         "Supply it, or set data.gaps to mask, zero or split.",
         rows.files_of(series, step, step - 1),  # the gap itself may have no row
     )

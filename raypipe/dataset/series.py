@@ -64,7 +64,7 @@ class SeriesRows:
     series: np.ndarray  # [row], like all below
     step: np.ndarray
     file: np.ndarray
-    target: np.ndarray
+    target: np.ndarray  # with several targets, [row, target]
     weight: np.ndarray | None
     reals: dict[str, np.ndarray]
     labels: dict[str, Labels]
@@ -83,8 +83,9 @@ class SeriesRows:
 
     @property
     def observed(self) -> np.ndarray:
-        """Mark the rows that have a target."""
-        return ~np.isnan(self.target)
+        """Mark the rows that have a target, or any of several."""
+        is_present = ~np.isnan(self.target)
+        return is_present if is_present.ndim == 1 else is_present.any(axis=1)
 
     def files_of(self, series: int, *steps: int) -> np.ndarray:
         """Find the numbers of the files to name in an error: those with rows of a series, at `steps` if given."""
@@ -95,7 +96,9 @@ class SeriesRows:
 
     def without_targets_from(self, origins: np.ndarray) -> "SeriesRows":
         """Hide each series' targets from its origin on, so that a forecast cannot see them."""
-        return replace(self, target=np.where(self.step < origins[self.series], self.target, np.nan))
+        target = self.target.copy()
+        target[self.step >= origins[self.series]] = np.nan
+        return replace(self, target=target)
 
 
 def keys_of(rows: pa.Table, data: DataSettings, positions: np.ndarray) -> pa.Table:
@@ -139,11 +142,17 @@ def group_rows(rows: pa.Table, data: DataSettings, grid: TimeGrid) -> SeriesRows
         series=np.argsort(order)[series],
         step=steps_of(rows, data, grid),
         file=rows["file"].to_numpy(),
-        target=rows["target"].to_numpy(),
+        target=_target_values(rows, data),
         weight=rows["weight"].to_numpy() if data.weight else None,
         reals={column.removeprefix("real:"): rows[column].to_numpy() for column in real_columns},
         labels=labels,
     )
+
+
+def _target_values(rows: pa.Table, data: DataSettings) -> np.ndarray:
+    if data.has_several_targets:
+        return np.stack([rows[f"target:{name}"].to_numpy() for name in data.targets], axis=1)
+    return np.asarray(rows["target"].to_numpy())
 
 
 def format_series_key(keys: pa.Table, series: int) -> str:
