@@ -1,0 +1,1 @@
+"""An ensemble: trained models of other kinds, whose forecasts are averaged with weights."""
