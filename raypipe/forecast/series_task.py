@@ -14,8 +14,10 @@ from raypipe.dataset.series import SeriesRows, group_rows
 from raypipe.dataset.target.derived_inputs import longest_lag, model_inputs
 from raypipe.dataset.tiles import LongSeries, set_long_series_apart
 from raypipe.executor import Executor
+from raypipe.forecast.ensemble import build_ensemble_windows
 from raypipe.forecast.request import ForecastRequest
 from raypipe.forecast.windows import ForecastWindows, Origin, build_forecast_windows
+from raypipe.models.ensemble.settings import ENSEMBLE
 from raypipe.models.kind import Predictor
 from raypipe.models.saved import SavedModel, read_card
 from raypipe.sources.calendar_file import read_planned_times
@@ -125,6 +127,7 @@ class SeriesForecaster:
         self, table: pa.Table, origin: Origin, scales: np.ndarray | None = None
     ) -> Iterator[tuple[SeriesRows, ForecastWindows]]:
         request = self.request
+        build_windows = build_ensemble_windows if request.job.model.kind == ENSEMBLE else build_forecast_windows
         for piece in split_into_pieces(table, request.data, request.grid, until=origin.step):
             rows = group_rows(piece, request.data, request.grid)
-            yield rows, build_forecast_windows(rows, self.saved, request, origin, scales)
+            yield rows, build_windows(rows, self.saved, request, origin, scales)
