@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from raypipe.errors import InputError, RaypipeError
 
 if TYPE_CHECKING:
-    from raypipe.api import compare, demo, evaluate, export, init, predict, prepare, report, runs, train, tune
+    from raypipe.api import compare, demo, ensemble, evaluate, export, init, predict, prepare, report, runs, train, tune
     from raypipe.job import Job
     from raypipe.run import Run
 
@@ -17,6 +17,7 @@ __all__ = [
     "Run",
     "compare",
     "demo",
+    "ensemble",
     "evaluate",
     "export",
     "init",

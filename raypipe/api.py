@@ -13,6 +13,7 @@ import pandas as pd
 
 from raypipe.commands import compare as compare_command
 from raypipe.commands import demo as demo_command
+from raypipe.commands import ensemble as ensemble_command
 from raypipe.commands import prepare as prepare_command
 from raypipe.commands import train as train_command
 from raypipe.commands import tune as tune_command
@@ -27,7 +28,7 @@ from raypipe.reporting.comparison import Comparison
 from raypipe.run import Forecasts, Run
 from raypipe.storage.frames import is_frame
 from raypipe.storage.location import Location
-from raypipe.storage.run_folder import open_run
+from raypipe.storage.run_folder import RunFolder, open_run
 from raypipe.timeline.clock import TimeValue
 
 JobLike = Job | PathLike | dict[str, Any]
@@ -39,6 +40,10 @@ def _as_job(job: JobLike) -> Job:
     if isinstance(job, str) and "\n" in job:  # as `init` returns it
         job = parse_yaml(job, "The job")
     return Job(**job) if isinstance(job, dict) else Job.load(job)
+
+
+def _open_runs(runs: Sequence[PathLike | Sequence[PathLike]]) -> list[RunFolder]:
+    return [open_run(path) for each in runs for path in ([each] if isinstance(each, str | os.PathLike) else each)]
 
 
 def init(path: Data, overrides: Sequence[str] = ()) -> str:
@@ -151,11 +156,28 @@ def compare(
     Raises:
         InputError: The runs do not forecast the same thing, or share no point.
     """
-    paths = [path for each in runs for path in ([each] if isinstance(each, str | os.PathLike) else each)]
-    folders = compare_command.name_runs([open_run(path) for path in paths])
+    folders = compare_command.name_runs(_open_runs(runs))
     with data_paths(data, next(iter(folders.values())).root) as files:
         options = EvaluationOptions(files, folds, overrides=tuple(overrides))
         return compare_command.compare(folders, options, address, Console(verbose))
+
+
+def ensemble(*runs: PathLike | Sequence[PathLike], name: str, address: str | None = None, verbose: bool = True) -> Run:
+    """Combine runs into a new `Run`, which averages their forecasts with weights fitted on the validation period.
+
+    It keeps a copy of each model. Its `ensemble.json` has the weights and the validation scores.
+
+    Args:
+        *runs: From 2 to 8 runs or their folders, one by one or as a list. They must forecast the same target and
+            horizon from the same series. The first that has intervals decides the quantiles.
+        name: The name of the new run, whose folder lies beside the first run's.
+        address: As for `Run.predict`.
+        verbose: Whether to log progress, the weights and warnings.
+
+    Raises:
+        InputError: The runs do not fit together, or there is a run of that name.
+    """
+    return Run(ensemble_command.ensemble(_open_runs(runs), name, address, Console(verbose)).root.uri)
 
 
 def runs(storage: PathLike = "runs") -> pd.DataFrame:

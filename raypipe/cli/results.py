@@ -15,7 +15,7 @@ _READING_OVERRIDE = re.compile(r"data\.[\w.]+=")
 
 def register(app: typer.Typer) -> None:
     """Add the verbs to the application."""
-    for verb in (plot, compare, runs):
+    for verb in (plot, compare, ensemble, runs):
         app.command()(verb)
 
 
@@ -83,6 +83,19 @@ def compare(
     folders = name_runs([open_run(run) for run in runs if run not in overrides])
     options = EvaluationOptions(data or None, folds, overrides=overrides)
     _print(str(compare(folders, options, address, Terminal(sys.stderr))))
+
+
+def ensemble(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN RUN...", help="The folders of the runs to combine.")],
+    name: Annotated[str, typer.Option(help="The name of the new run, which is put beside the first.")],
+    address: Address = None,
+) -> None:
+    """Combine runs into one that averages their forecasts, with weights fitted on the validation period."""
+    from raypipe.cli.terminal import Terminal
+    from raypipe.commands.ensemble import ensemble
+    from raypipe.storage.run_folder import open_run
+
+    ensemble([open_run(run) for run in runs], name, address, Terminal(sys.stderr, results=sys.stdout))
 
 
 def runs(storage: Annotated[str, typer.Argument(help="The folder or URI that holds the runs.")] = "runs") -> None:

@@ -75,6 +75,17 @@ def job_on(job: Job, data: Data) -> Iterator[Job]:
                 folder.remove()
 
 
+def copy_frame(job: Job, owner: RunFolder) -> Job:
+    """If the job reads a frame that another run keeps, give it a copy of its own, so that the other may be deleted."""
+    kept = Location.of(job.data.paths[0]).with_keys_of(owner.root)
+    if kept.parent.name != _FRAMES_FOLDER or not (kept / _COMPLETE).exists():
+        return job
+    copy = RunFolder.of(job).root / _FRAMES_FOLDER / kept.name
+    for file in kept.children():
+        (copy / file.name).write(file.read())
+    return _with_data(job, path=copy.uri)
+
+
 def _as_paths(data: Data) -> list[str] | None:
     paths = as_list(data)
     if not all(isinstance(path, str | os.PathLike) for path in paths):

@@ -14,6 +14,7 @@ from raypipe.errors import InputError
 from raypipe.evaluation.examples import forecast_examples
 from raypipe.evaluation.series_names import parse_series
 from raypipe.forecast.request import PredictOptions, request_series_forecasts
+from raypipe.models.ensemble.settings import ENSEMBLE
 from raypipe.models.saved import read_card
 from raypipe.storage.location import Location
 from raypipe.storage.run_folder import METRICS, RunFolder, has_model
@@ -58,6 +59,8 @@ def plot_training(run: RunFolder) -> "Figure":
     _require_matplotlib()
     from raypipe.reporting.figures import draw_losses
 
+    if has_model(run.model) and read_card(run.model).job["model"]["kind"] == ENSEMBLE:
+        raise InputError("An ensemble is not trained, so it has no losses to draw. Plot those of its members.")
     file = run.root / METRICS
     try:
         steps = pd.read_csv(pa.BufferReader(file.read()), usecols=_LOSS_COLUMNS, on_bad_lines="skip")

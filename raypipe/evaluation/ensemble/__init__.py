@@ -1,0 +1,1 @@
+"""Checks the members of an ensemble, and fits their weights on the validation period."""
