@@ -157,6 +157,35 @@ def test_side_tables_of_one_member_and_series_with_their_own_ends(tmp_path):
     assert_is_weighted_average(ensemble, runs, lambda run: run.predict().to_pandas())
 
 
+@pytest.mark.parametrize(
+    ("layout", "data"),
+    [
+        ("wide", {"layout": "wide", "group_ids": [], "target": None}),
+        ("long", {"frequency": "observed"}),
+        ("long", {"gaps": "zero", "target_version": 1}),
+    ],
+)
+def test_other_layouts_and_calendars(tmp_path, layout, data):
+    frame = walks().query("t != '2024-01-20'")
+    frame = frame.pivot(index="t", columns="id", values="y").reset_index() if layout == "wide" else frame
+    runs = [member(tmp_path, name, frame, shift, data) for name, shift in (("low", -30), ("high", 10))]
+    ensemble = raypipe.ensemble(runs, name="both")
+    assert weights_of(ensemble, "median") == [0.25, 0.75]
+    assert len(assert_is_weighted_average(ensemble, runs, lambda run: run.forecast(frame, ORIGIN), MEDIAN)) == 12 * 3
+
+
+def test_a_new_series_is_forecast_if_all_members_begin_it_together(tmp_path):
+    window = {"min_encoder_length": 0, "max_encoder_length": 4, "max_prediction_length": 3}
+    frame = walks(steps=43).assign(price=1.0)
+    frame["y"] = frame.y.where(frame.t < "2024-02-10")
+    data = {"normalize": "series", "time_varying_known_reals": ["price"]}
+    runs = [member(tmp_path, "own", frame, window=window), member(tmp_path, "tft", data=data, window=window)]
+    days = {"new": pd.date_range("2024-02-10", periods=3), "early": pd.date_range("2024-02-08", periods=3)}
+    new = [pd.DataFrame({"id": name, "t": times, "price": 1.0}) for name, times in days.items()]
+    forecasts = raypipe.ensemble(runs, name="both").predict(data=pd.concat([frame, *new]))
+    assert "new" in set(forecasts.to_pandas().id) and forecasts.skipped.id.tolist() == ["early"]
+
+
 def test_the_weights_do_not_depend_on_the_tasks(tmp_path, monkeypatch):
     runs = [member(tmp_path, "low", shift=-2), member(tmp_path, "high", shift=1)]
     whole = fit_of(raypipe.ensemble(runs, name="whole"))

@@ -1,9 +1,11 @@
 """Refuses runs that cannot be the members of one ensemble."""
 
+import re
+
 from raypipe.errors import InputError
 from raypipe.evaluation.comparison.settings import comparable_settings
 from raypipe.job import Job
-from raypipe.job.data import CATEGORICAL_ROLES, REAL_ROLES
+from raypipe.job.data import CATEGORICAL_ROLES, REAL_ROLES, DataSettings
 from raypipe.job.inputs import Inputs
 from raypipe.models.ensemble.job import OWN_KEYS
 from raypipe.models.ensemble.settings import ENSEMBLE
@@ -22,8 +24,8 @@ def require_fit_together(members: dict[str, SavedModel]) -> None:
     for name, member in members.items():
         _require_supported(name, member)
     jobs = {name: member.job for name, member in members.items()}
-    settings = {name: comparable_settings(job) for name, job in jobs.items()}
-    data_keys = [f"data.{key}" for key in type(next(iter(jobs.values())).data).model_fields if key not in _FREE_KEYS]
+    settings = {name: _settings_of(job) for name, job in jobs.items()}
+    data_keys = [f"data.{key}" for key in DataSettings.model_fields if key not in _FREE_KEYS]
     for key in (*data_keys, "window.max_prediction_length", "validation.align"):
         _require_same(key, {name: each[key] for name, each in settings.items()})
     for key in ("holidays", "static_keys"):
@@ -31,6 +33,12 @@ def require_fit_together(members: dict[str, SavedModel]) -> None:
     _require_same_roles(jobs)
     _require_nested_joins(jobs)
     _require_same_rows(members)
+
+
+def _settings_of(job: Job) -> dict[str, object]:
+    """Runs and searches each keep their own copy of a data frame, which is named by the hash of its content."""
+    path = re.sub(r".*/frames/([0-9a-f]{20})$", r"frame \1", ", ".join(job.data.paths))
+    return comparable_settings(job) | {"data.path": path}
 
 
 def _require_supported(name: str, member: SavedModel) -> None:

@@ -52,7 +52,10 @@ class Losses:
         `values` is [member, series, horizon, level]. The other arrays are those of `Outcomes`.
         """
         candidates, is_observed = candidate_weights(len(values)), ~np.isnan(actual)
-        sums = np.empty((len(candidates), len(actual)))  # [candidate, series]
+        # RMSSE would take each series' root, but that favours forecasts below the mean.
+        inverse_scales = np.nan_to_num(1 / naive_errors[:, 1 if levels is None else 0])
+        factors = np.stack([np.ones(len(actual)), inverse_scales], axis=1)  # [series, (in units, scaled)]
+        sums = np.empty((len(candidates), 2))
         step = max(_VALUES_AT_ONCE // values[0].size, 1)
         for start in range(0, len(candidates), step):
             forecasts = np.tensordot(candidates[start : start + step], values, axes=1)
@@ -61,10 +64,8 @@ class Losses:
             else:
                 errors = actual[..., None] - domain.rounded(domain.clipped(forecasts))
                 losses = (errors * levels - np.minimum(errors, 0)).mean(axis=-1)
-            sums[start : start + step] = losses.sum(axis=-1, where=is_observed)
-        # RMSSE would take each series' root, but that favours forecasts below the mean.
-        scaled = sums / naive_errors[:, 1 if levels is None else 0]
-        return cls(int(is_observed.sum()), sums.sum(axis=1), np.nansum(scaled, axis=1))
+            sums[start : start + step] = losses.sum(axis=-1, where=is_observed) @ factors
+        return cls(int(is_observed.sum()), *sums.T)
 
     def choose(self, candidates: np.ndarray, stand_ins: list[int]) -> int:
         """Pick the candidate in the middle of those that are about as good as the best, and return its number.
