@@ -23,7 +23,20 @@ You need these only to [add a kind of model](../CONTRIBUTING.md#add-a-kind-of-mo
 `Quantiles` is the type for a setting that lists quantile levels.
 `Encoders` holds the vocabularies and scalers of the training data, and is meant to be passed on to `Sizes.of`.
 """
-FUNCTIONS = ["init", "prepare", "train", "tune", "predict", "evaluate", "compare", "report", "runs", "export", "demo"]
+FUNCTIONS = [
+    "init",
+    "prepare",
+    "train",
+    "tune",
+    "ensemble",
+    "predict",
+    "evaluate",
+    "compare",
+    "report",
+    "runs",
+    "export",
+    "demo",
+]
 NOT_PUBLIC = ["ModelKind.schedule", "ModelKind.load_network", "ModelSettings.as_given", "Model.tune_for_cpu"]
 CLASSES = [raypipe.Job, raypipe.Run, Forecasts, Comparison, raypipe.RaypipeError, raypipe.InputError]
 

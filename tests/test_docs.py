@@ -26,7 +26,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 IN_ORDER = {
     "tutorial": ["tutorial.md", "plots.md"],
     "own_data": ["README.md", "job-file.md", "your-data.md"],
-    "retail": ["evaluation.md", "tuning.md", "pytorch-forecasting.md"],
+    "retail": ["evaluation.md", "ensembles.md", "tuning.md", "pytorch-forecasting.md"],
     "python": ["runs.md", "demand.md", "frames.md"],
     "other_models": ["tables.md", "formats.md", "wide-files.md", "own-module.md"],
 }
