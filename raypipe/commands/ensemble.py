@@ -13,7 +13,7 @@ from raypipe.commands.train import hold_run
 from raypipe.console import Console
 from raypipe.errors import InputError
 from raypipe.evaluation.ensemble.fit import fit_weights
-from raypipe.evaluation.ensemble.members import require_fit_together
+from raypipe.evaluation.ensemble.members import require_fit_together, require_same_files
 from raypipe.evaluation.ensemble.result import FILE_NAME, EnsembleFit
 from raypipe.evaluation.request import request_backtests
 from raypipe.forecast.request import load_usable_model
@@ -44,6 +44,7 @@ def ensemble(folders: Sequence[RunFolder], name: str, address: str | None, conso
     runs = name_runs(folders)
     members = {each: load_usable_model(run.model) for each, run in runs.items()}
     require_fit_together(members)
+    require_same_files(runs, members)
     models = list(members.values())
     job = ensemble_job(models, name, folders[0].root.parent.uri, models[0].job.data.path)
     run = RunFolder.of(job)

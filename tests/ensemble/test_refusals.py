@@ -43,6 +43,24 @@ def test_files_that_changed_between_the_runs(first, tmp_path):
         raypipe.ensemble(first, member(tmp_path, "b", walks(13)), name="both")
 
 
+def test_other_files_are_refused_but_not_another_name_for_the_same(first, tmp_path):
+    other = member(tmp_path, "b", data={"path": str(write_files(walks(), tmp_path / "other"))})
+    with pytest.raises(InputError, match=r"data\.path is .*data in a, and .*other in b"):
+        raypipe.ensemble(first, other, name="both")
+    same = member(tmp_path, "c", data={"path": str(tmp_path / "data/*.parquet")})
+    assert fit_of(raypipe.ensemble(first, same, name="both"))["points"] == 12 * 9
+
+
+def test_members_that_each_join_a_table_of_their_own(tmp_path):
+    runs = []
+    for name in "ab":
+        walks().rename(columns={"y": name}).to_parquet(tmp_path / f"{name}.parquet")
+        data = {"join": str(tmp_path / f"{name}.parquet"), "time_varying_known_reals": [name]}
+        runs.append(member(tmp_path, name, data=data))
+    with pytest.raises(InputError, match=r"b has an entry in data\.join that a lacks"):
+        raypipe.ensemble(runs, name="both")
+
+
 def test_a_table(first, tmp_path):
     data = {"path": str(tmp_path / "data"), "layout": "table", "target": "y", "features": ["z"]}
     table = untrained(Job(name="table", storage=tmp_path / "runs", data=data))

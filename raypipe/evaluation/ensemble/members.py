@@ -4,6 +4,7 @@ import re
 
 from raypipe.errors import InputError
 from raypipe.evaluation.comparison.settings import comparable_settings
+from raypipe.evaluation.request import request_backtests
 from raypipe.job import Job
 from raypipe.job.data import CATEGORICAL_ROLES, REAL_ROLES, DataSettings
 from raypipe.job.inputs import Inputs
@@ -11,10 +12,11 @@ from raypipe.models.ensemble.job import OWN_KEYS
 from raypipe.models.ensemble.settings import ENSEMBLE
 from raypipe.models.kind import kind_of
 from raypipe.models.saved import SavedModel
+from raypipe.storage.run_folder import RunFolder
 
 MAX_MEMBERS = 8  # with more, the weights that are tried would be too coarse
-# The keys under `data` in which members may differ. Of `frequency` and `end`, only the effect must be the same.
-_FREE_KEYS = (*OWN_KEYS, "weight", "join", "static_path", "static_keys", "frequency", "end")
+# The keys under `data` in which members may differ. Of `path`, `frequency` and `end`, the effect must be the same.
+_FREE_KEYS = (*OWN_KEYS, "weight", "join", "static_path", "static_keys", "path", "frequency", "end")
 
 
 def require_fit_together(members: dict[str, SavedModel]) -> None:
@@ -24,7 +26,7 @@ def require_fit_together(members: dict[str, SavedModel]) -> None:
     for name, member in members.items():
         _require_supported(name, member)
     jobs = {name: member.job for name, member in members.items()}
-    settings = {name: _settings_of(job) for name, job in jobs.items()}
+    settings = {name: comparable_settings(job) for name, job in jobs.items()}
     data_keys = [f"data.{key}" for key in DataSettings.model_fields if key not in _FREE_KEYS]
     for key in (*data_keys, "window.max_prediction_length", "validation.align"):
         _require_same(key, {name: each[key] for name, each in settings.items()})
@@ -35,10 +37,18 @@ def require_fit_together(members: dict[str, SavedModel]) -> None:
     _require_same_rows(members)
 
 
-def _settings_of(job: Job) -> dict[str, object]:
-    """Runs and searches each keep their own copy of a data frame, which is named by the hash of its content."""
-    path = re.sub(r".*/frames/([0-9a-f]{20})$", r"frame \1", ", ".join(job.data.paths))
-    return comparable_settings(job) | {"data.path": path}
+def require_same_files(runs: dict[str, RunFolder], members: dict[str, SavedModel]) -> None:
+    """Refuse members whose `data.path` names other files. A folder with a side table may stand for one file in it."""
+    # Runs and searches each keep their own copy of a data frame, which is named by the hash of its content.
+    paths: dict[str, object] = {
+        name: re.sub(r".*/frames/([0-9a-f]{20})$", r"the frame \1", ", ".join(member.job.data.paths))
+        for name, member in members.items()
+    }
+    if len(set(paths.values())) == 1:
+        return
+    sources = [request_backtests(run, None, as_in_training=True).source for run in runs.values()]
+    if len({frozenset(str(part.location) for part in source.parts) for source in sources}) > 1:
+        _require_same("data.path", paths)
 
 
 def _require_supported(name: str, member: SavedModel) -> None:

@@ -43,7 +43,8 @@ def ensemble_job(members: Sequence[SavedModel], name: str, storage: str, path: s
 
 def _shared_data(members: Sequence[SavedModel]) -> dict[str, Any]:
     each = [member.job.data.model_dump() for member in members]
-    data = each[0] | {"max_gap": None, "normalize": "series", "join": max((one["join"] for one in each), key=len)}
+    data: dict[str, Any] = each[0] | {"max_gap": None, "normalize": "series"}
+    data["join"] = max((one["join"] for one in each), key=len)
     for key in (*INPUT_KEYS, "static_path"):
         data[key] = list(dict.fromkeys(value for one in each for value in one[key]))
     for kind in ("categoricals", "reals"):

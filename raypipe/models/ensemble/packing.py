@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.dataset.encoders import Encoders
+from raypipe.dataset.encoders import Encoders, Scaler
 from raypipe.job import Job
 from raypipe.job.stored import stored_settings
 from raypipe.models.ensemble.blend import Weights
@@ -57,7 +57,7 @@ def _shared_card(job: Job, members: Sequence[SavedModel]) -> ModelCard:
 def _shared_encoders(members: Sequence[SavedModel]) -> Encoders:
     """These feed no member. They tell the domain, and which labels training has seen."""
     vocabularies: dict[str, pa.Array] = {}
-    scalers = {}
+    scalers: dict[str, Scaler] = {}
     for member in reversed(members):
         vocabularies |= member.encoders.vocabularies
         scalers |= member.encoders.scalers
