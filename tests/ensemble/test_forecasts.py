@@ -86,8 +86,9 @@ def test_it_is_calibrated_summed_reported_plotted_compared_and_listed(ensemble, 
     assert totals["mean"].sum() == pytest.approx(single["mean"].sum()) and set(totals.region) == {"north", "south"}
     assert "ensemble on sales" in Path(ensemble.report()).read_text()
     assert ensemble.plot(("shop-0", 10), origin=ORIGIN).axes
-    scores = raypipe.compare(ensemble, members[2], folds=2).scores
-    assert scores.mae["own"] == pytest.approx(fit_of(ensemble)["members"][2]["scores"]["median"])
+    comparison = raypipe.compare(ensemble, members[2], folds=2)
+    assert "train.batch_size" not in comparison.settings.index
+    assert comparison.scores.mae["own"] == pytest.approx(fit_of(ensemble)["members"][2]["scores"]["median"])
     listed = raypipe.runs(Path(ensemble).parent).set_index("name").loc["all"]
     assert (listed.status, listed.kind) == ("finished", "ensemble")
 

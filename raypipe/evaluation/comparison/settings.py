@@ -7,6 +7,7 @@ import pandas as pd
 
 from raypipe.job import Job
 from raypipe.job.stored import stored_settings
+from raypipe.models.ensemble.settings import ENSEMBLE
 
 
 def comparable_settings(job: Job) -> dict[str, Any]:
@@ -15,6 +16,8 @@ def comparable_settings(job: Job) -> dict[str, Any]:
     Each run keeps its own copy of a data frame, so that is given by the hash in its name, and not by its path.
     """
     sections = {name: keys for name, keys in stored_settings(job).items() if isinstance(keys, dict)}
+    if job.model.kind == ENSEMBLE:
+        del sections["train"]  # it is not trained, so these are only defaults
     settings = {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
     copy = re.search(rf"/{re.escape(job.name)}/frames/([0-9a-f]+)($|\?)", str(settings["data.path"]))
     return settings | ({"data.path": f"frame {copy[1]}"} if copy else {})
