@@ -161,7 +161,7 @@ class Features:
                 yield Feature(f"{name}_last", batch["last_cat"][:, column], "label")
         for column, name in enumerate(inputs.varying_reals):
             future = at_steps(batch["future_real"][..., column]) if name in inputs.known_reals else None
-            if name != inputs.missing_flag:
+            if name not in inputs.missing_flags.values():
                 yield from self._of_real(name, batch["past_real"][..., column], future)
 
     def _of_real(self, name: str, past: np.ndarray, future: np.ndarray | None) -> Iterator[Feature]:
