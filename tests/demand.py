@@ -62,6 +62,8 @@ def demand_job(frame, folder, name="run", **sections):
         "train": {"max_steps": 150, "batch_size": 64, "learning_rate": 0.01},
         "scale": {"workers": 0, "cpus_per_worker": 1},
     }
+    if sections.get("model", {}).get("kind") == "xgboost":
+        settings["model"] = {}
     if sections.get("model", {}).get("kind") == "patch":
         settings["model"] = {"patch_length": 7, "hidden_size": 8, "layers": 1, "heads": 1}
     for section, values in sections.items():
