@@ -123,6 +123,22 @@ def test_runs_with_and_without_labels_are_compared_as_they_are_evaluated(regress
         raypipe.compare(list(classifiers.values()), verbose=False)
 
 
+def documented_predictions(run, rows):
+    """Run the example of docs/tables.md, which uses xgboost alone."""
+    page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
+    example = page.partition("```python\n")[2].partition("```")[0]
+    variables = {"rows": rows}
+    exec(example.replace("runs/orders/model.ubj", run.export()), variables)
+    return variables["predictions"]
+
+
+def test_the_documented_codes_fit_labels_of_any_type(tmp_path):
+    frame = FRAME.assign(shop=FRAME.shop.mask(FRAME.id % 9 == 0), size=(FRAME.y > 2).mask(FRAME.id % 7 == 0))
+    frame = frame.astype({"region": "category"})
+    run = train(tmp_path, frame, "xgboost", {"categoricals": ["region", "shop", "size"]})
+    np.testing.assert_allclose(documented_predictions(run, frame), run.forecast(frame).prediction, rtol=1e-6)
+
+
 def test_plain_xgboost_gives_the_same_forecasts(regressions, classifiers):
     for run, columns in ((regressions["xgboost"], "prediction"), (classifiers["xgboost"], "probability")):
         booster = xgboost.Booster(model_file=run.export())
@@ -131,11 +147,8 @@ def test_plain_xgboost_gives_the_same_forecasts(regressions, classifiers):
             tree["categories"]
             for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
         )
-        inputs = FRAME[booster.feature_names].copy()
-        for name, labels in json.loads(booster.attr("categories")).items():
-            inputs[name] = inputs[name].astype("string").map({label: code for code, label in enumerate(labels)})
         expected = run.forecast(FRAME).filter(like=columns)
-        np.testing.assert_allclose(booster.inplace_predict(inputs.astype(float)).reshape(600, -1), expected, rtol=1e-6)
+        np.testing.assert_allclose(documented_predictions(run, FRAME).reshape(600, -1), expected, rtol=1e-6)
     assert [f"probability_{name}" for name in json.loads(booster.attr("classes"))] == list(expected)
 
 
@@ -229,6 +242,23 @@ def test_a_resumed_classifier_equals_an_undisturbed_one(classifiers, kind, tmp_p
     resumed = train(tmp_path, **settings)
     assert resumed.summary["workers_by_start"] == [1, 1]
     assert_same_arrays(weights_of(resumed), weights_of(classifiers[kind]))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("shared_cluster")
+@each_kind
+def test_two_workers_train_a_classifier_though_each_lacks_some_labels(kind, tmp_path):
+    frame = FRAME.assign(rare=(FRAME.id // 2).where(FRAME.id % 20 < 2))
+    data = {"target": "size", "categoricals": ["region", "shop", "rare", "size"]}
+    runs = [
+        train(tmp_path / str(workers), frame, kind, data, scale={"workers": workers, "cpus_per_worker": 1})
+        for workers in (0, 2)
+    ]
+    assert runs[1].summary["workers_by_start"] == [2]
+    alone, together = (run.summary["best_val_loss"] for run in runs)
+    assert together == pytest.approx(alone, rel=1e-3 if kind == "mlp" else 0.2)
+    held_out = runs[1].evaluate(frame[frame.day == 8], verbose=False)
+    assert held_out["targets"]["size"]["model"]["log_loss"] == pytest.approx(together, rel=1e-4)
 
 
 def test_retraining_keeps_the_codes_and_adds_new_labels_and_classes(classifiers, tmp_path):
