@@ -88,7 +88,8 @@ def test_jobs_commands_and_programs_are_valid(page):
             for verb, *arguments in commands(text):
                 typer.main.get_command(app).commands[verb].make_context(verb, arguments)
         elif "scrape_configs" not in (settings := yaml.safe_load(text)):
-            raypipe.Job(**base | settings | {"data": base["data"] | settings.get("data", {})})
+            is_table = settings.get("data", {}).get("layout") == "table"  # which has no window
+            raypipe.Job(**({} if is_table else base) | settings | {"data": base["data"] | settings.get("data", {})})
 
 
 def test_each_page_with_commands_or_programs_is_run():

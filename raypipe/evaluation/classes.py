@@ -44,6 +44,10 @@ class ClassTally:
             np.add.at(self.histograms[code].reshape(-1), (codes == code) * bins + bin_of_row, weights)
         np.add.at(self.confusion, (codes, probabilities.argmax(axis=1)), weights)
 
+    def add_rows(self, rows: pa.Table, probabilities: np.ndarray) -> None:
+        """Count encoded rows that all have a class."""
+        self.add(rows["target"].to_numpy().astype(np.int64), probabilities, rows["weight"].to_numpy())
+
     def __add__(self, other: "ClassTally") -> "ClassTally":
         return ClassTally(self.histograms + other.histograms, self.confusion + other.confusion)
 

@@ -58,12 +58,11 @@ class _Sums:
 
     def tally(self, rows: pa.Table, probabilities: np.ndarray, periods: np.ndarray) -> None:
         """Count encoded rows that all have a class."""
-        codes, weights = rows["target"].to_numpy().astype(np.int64), rows["weight"].to_numpy()
         for period in np.unique(periods).tolist():
             if period not in self.tallies:
                 self.tallies[period] = ClassTally.empty(probabilities.shape[1])
             is_inside = periods == period
-            self.tallies[period].add(codes[is_inside], probabilities[is_inside], weights[is_inside])
+            self.tallies[period].add_rows(rows.filter(is_inside), probabilities[is_inside])
 
 
 def evaluate_table(

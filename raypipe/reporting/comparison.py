@@ -13,11 +13,11 @@ from raypipe.evaluation.comparison.scored import ScoredRuns
 from raypipe.evaluation.comparison.settings import differing_settings
 from raypipe.evaluation.formatting import fit_columns, format_number
 from raypipe.evaluation.result import SERIES_METRIC_LABELS
-from raypipe.evaluation.table_result import TABLE_METRIC_LABELS
+from raypipe.evaluation.table_result import TABLE_METRIC_LABELS, ClassScores
 from raypipe.job import Job
 from raypipe.reporting.notebook import html_output, html_paragraph, html_table
 
-_LABELS = SERIES_METRIC_LABELS | TABLE_METRIC_LABELS
+_LABELS = SERIES_METRIC_LABELS | TABLE_METRIC_LABELS | ClassScores.metrics
 _BASELINE = "baseline/"  # begins the name of a baseline. A run's name has no slash
 _MAX_SETTING_LENGTH = 40
 
@@ -102,7 +102,7 @@ def build_comparison(scored: ScoredRuns, jobs: dict[str, Job]) -> Comparison:
 def _verdict(scores: pd.DataFrame, differences: pd.DataFrame, runs: list[str], metric: str) -> str:
     """Both frames are in the order of the ranks."""
     best, second = scores.index[:2]
-    errors, label = scores[metric], _LABELS[metric]
+    errors, label = scores[metric], ClassScores.criterion if metric == "log_loss" else _LABELS[metric]
     of_runs = differences[differences.index.isin(runs)]
     leads = of_runs[of_runs["metric"] == metric]
     figures = f"{format_number(errors[best])} against {format_number(errors[second])} for {second}"

@@ -113,23 +113,35 @@ def test_labels_are_learned_and_an_unseen_one_is_a_missing_one(regressions, kind
     pd.testing.assert_frame_equal(unseen, run.forecast(LATER.assign(region=None)))
 
 
-def test_runs_with_and_without_labels_are_compared_as_they_are_evaluated(regressions, classifiers, tmp_path):
+def test_runs_with_and_without_labels_are_compared_as_they_are_evaluated(regressions, tmp_path):
     numeric = train(tmp_path, kind="xgboost", data={"categoricals": [], "features": ["f1", "shop"]}, name="numeric")
     runs = {"numeric": numeric, **regressions}
     found = raypipe.compare(list(runs.values()), verbose=False).scores["rmse"]
     for name, run in runs.items():
         assert found[name] == pytest.approx(run.evaluate(verbose=False)["targets"]["y"]["model"]["rmse"])
-    with pytest.raises(InputError, match="does not rank classifiers"):
-        raypipe.compare(list(classifiers.values()), verbose=False)
+
+
+def test_classifiers_are_compared_as_they_are_evaluated(classifiers, tmp_path):
+    rows = LATER.assign(size=LATER["size"].mask(LATER.id < 545, "huge"))
+    comparison = raypipe.compare(list(classifiers.values()), data=rows, verbose=False)
+    for name, run in classifiers.items():
+        expected = run.evaluate(rows, verbose=False)["targets"]["size"]["model"]
+        assert dict(comparison.scores.loc[name, list(expected)]) == pytest.approx(expected)
+    losses = comparison.scores["log_loss"]
+    np.testing.assert_allclose(comparison.differences["difference"], losses.iloc[1:] - losses.iloc[0])
+    assert "has the lowest log loss" in repr(comparison) and "5 are not scored" in comparison.warnings[-1]
+    fewer = train(tmp_path, FRAME[FRAME["size"] != "small"], "xgboost", classes_of("size"))
+    with pytest.raises(InputError, match="the list of classes is"):
+        raypipe.compare([classifiers["mlp"], fewer], verbose=False)
 
 
 def documented_predictions(run, rows):
     """Run the example of docs/tables.md, which uses xgboost alone."""
     page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
     example = page.partition("```python\n")[2].partition("```")[0]
-    variables = {"rows": rows}
-    exec(example.replace("runs/orders/model.ubj", run.export()), variables)
-    return variables["predictions"]
+    names = {}
+    exec(example, names)
+    return names["predict"](run.export(), rows)
 
 
 def test_the_documented_codes_fit_labels_of_any_type(tmp_path):

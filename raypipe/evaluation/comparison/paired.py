@@ -12,7 +12,8 @@ from scipy.special import stdtrit
 from raypipe.hashing import hash_range, mix
 
 CONFIDENCE = 0.95
-METRICS = ("mae", "rmse", "quantile_loss")  # in the order of the last axis of the losses
+# Each metric's position on the last axis of the losses. Classifiers have only the log loss.
+_POSITIONS = {"mae": 0, "rmse": 1, "quantile_loss": 2, "log_loss": 0}
 
 _GROUPS = 1024
 _ENOUGH_COARSE_UNITS = 8  # with fewer, the fine units are used
@@ -58,7 +59,7 @@ class PairedSums:
         level = int(self.uses_fine_units)
         is_used = self.weights[level] > 0
         weights = self.weights[level, is_used]  # [group]
-        losses = self.losses[level, is_used][:, [method, reference], METRICS.index(metric)]  # [group, 2]
+        losses = self.losses[level, is_used][:, [method, reference], _POSITIONS[metric]]  # [group, 2]
 
         def difference_of(mean_losses: np.ndarray) -> np.ndarray:
             errors = np.sqrt(mean_losses.clip(0)) if metric == "rmse" else mean_losses
