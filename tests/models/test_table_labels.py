@@ -113,14 +113,42 @@ def test_labels_are_learned_and_an_unseen_one_is_a_missing_one(regressions, kind
     pd.testing.assert_frame_equal(unseen, run.forecast(LATER.assign(region=None)))
 
 
-def test_runs_with_and_without_labels_are_compared_as_they_are_evaluated(regressions, classifiers, tmp_path):
+def test_runs_with_and_without_labels_are_compared_as_they_are_evaluated(regressions, tmp_path):
     numeric = train(tmp_path, kind="xgboost", data={"categoricals": [], "features": ["f1", "shop"]}, name="numeric")
     runs = {"numeric": numeric, **regressions}
     found = raypipe.compare(list(runs.values()), verbose=False).scores["rmse"]
     for name, run in runs.items():
         assert found[name] == pytest.approx(run.evaluate(verbose=False)["targets"]["y"]["model"]["rmse"])
-    with pytest.raises(InputError, match="does not rank classifiers"):
-        raypipe.compare(list(classifiers.values()), verbose=False)
+
+
+def test_classifiers_are_compared_as_they_are_evaluated(classifiers, tmp_path):
+    rows = LATER.assign(size=LATER["size"].mask(LATER.id < 545, "huge"))
+    comparison = raypipe.compare(list(classifiers.values()), data=rows, verbose=False)
+    for name, run in classifiers.items():
+        expected = run.evaluate(rows, verbose=False)["targets"]["size"]["model"]
+        assert dict(comparison.scores.loc[name, list(expected)]) == pytest.approx(expected)
+    losses = comparison.scores["log_loss"]
+    np.testing.assert_allclose(comparison.differences["difference"], losses.iloc[1:] - losses.iloc[0])
+    assert "has the lowest log loss" in repr(comparison) and "5 are not scored" in comparison.warnings[-1]
+    fewer = train(tmp_path, FRAME[FRAME["size"] != "small"], "xgboost", classes_of("size"))
+    with pytest.raises(InputError, match="the list of classes is"):
+        raypipe.compare([classifiers["mlp"], fewer], verbose=False)
+
+
+def documented_predictions(run, rows):
+    """Run the example of docs/tables.md, which uses xgboost alone."""
+    page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
+    example = page.partition("```python\n")[2].partition("```")[0]
+    names = {}
+    exec(example, names)
+    return names["predict"](run.export(), rows)
+
+
+def test_the_documented_codes_fit_labels_of_any_type(tmp_path):
+    frame = FRAME.assign(shop=FRAME.shop.mask(FRAME.id % 9 == 0), size=(FRAME.y > 2).mask(FRAME.id % 7 == 0))
+    frame = frame.astype({"region": "category"})
+    run = train(tmp_path, frame, "xgboost", {"categoricals": ["region", "shop", "size"]})
+    np.testing.assert_allclose(documented_predictions(run, frame), run.forecast(frame).prediction, rtol=1e-6)
 
 
 def test_plain_xgboost_gives_the_same_forecasts(regressions, classifiers):
@@ -131,11 +159,8 @@ def test_plain_xgboost_gives_the_same_forecasts(regressions, classifiers):
             tree["categories"]
             for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
         )
-        inputs = FRAME[booster.feature_names].copy()
-        for name, labels in json.loads(booster.attr("categories")).items():
-            inputs[name] = inputs[name].astype("string").map({label: code for code, label in enumerate(labels)})
         expected = run.forecast(FRAME).filter(like=columns)
-        np.testing.assert_allclose(booster.inplace_predict(inputs.astype(float)).reshape(600, -1), expected, rtol=1e-6)
+        np.testing.assert_allclose(documented_predictions(run, FRAME).reshape(600, -1), expected, rtol=1e-6)
     assert [f"probability_{name}" for name in json.loads(booster.attr("classes"))] == list(expected)
 
 
@@ -229,6 +254,23 @@ def test_a_resumed_classifier_equals_an_undisturbed_one(classifiers, kind, tmp_p
     resumed = train(tmp_path, **settings)
     assert resumed.summary["workers_by_start"] == [1, 1]
     assert_same_arrays(weights_of(resumed), weights_of(classifiers[kind]))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("shared_cluster")
+@each_kind
+def test_two_workers_train_a_classifier_though_each_lacks_some_labels(kind, tmp_path):
+    frame = FRAME.assign(rare=(FRAME.id // 2).where(FRAME.id % 20 < 2))
+    data = {"target": "size", "categoricals": ["region", "shop", "rare", "size"]}
+    runs = [
+        train(tmp_path / str(workers), frame, kind, data, scale={"workers": workers, "cpus_per_worker": 1})
+        for workers in (0, 2)
+    ]
+    assert runs[1].summary["workers_by_start"] == [2]
+    alone, together = (run.summary["best_val_loss"] for run in runs)
+    assert together == pytest.approx(alone, rel=1e-3 if kind == "mlp" else 0.2)
+    held_out = runs[1].evaluate(frame[frame.day == 8], verbose=False)
+    assert held_out["targets"]["size"]["model"]["log_loss"] == pytest.approx(together, rel=1e-4)
 
 
 def test_retraining_keeps_the_codes_and_adds_new_labels_and_classes(classifiers, tmp_path):
