@@ -20,8 +20,19 @@ from raypipe.models.output import MEDIAN
 from raypipe.models.sizes import Sizes
 from raypipe.models.tensors import Batch, Model, in_users_units, weighted_totals
 
-_LIGHTNING_PACKAGES = ("lightning", "pytorch_lightning", "torch")
+_LIBRARIES = ("lightning", "pytorch_lightning", "torch", "pytorch_forecasting")
 _MAX_SHOWN_CHARACTERS = 60
+
+
+def is_stock_class(settings: Settings) -> bool:
+    """Tell whether `model.kind` names a model of pytorch-forecasting, which wants that library's batches.
+
+    One with a `training_step` of its own is a LightningModule like any other.
+    """
+    module_class = code.load(settings.kind, "model.kind")
+    bases = [(base.__module__.partition(".")[0], base.__name__) for base in getattr(module_class, "__mro__", ())]
+    is_base_model = ("pytorch_forecasting", "BaseModel") in bases and hasattr(module_class, "from_dataset")
+    return is_base_model and not user_defines(module_class, "training_step")
 
 
 def load_module_class(settings: Settings) -> type:
@@ -30,8 +41,8 @@ def load_module_class(settings: Settings) -> type:
     module_class = code.load(name, "model.kind")
     if not code.descends_from(module_class, "LightningModule"):
         raise InputError(f"model.kind names {name}, which is no LightningModule. Give a subclass of that.")
-    can_train = _user_defines(module_class, "training_step")
-    can_predict = _user_defines(module_class, "forward") or _user_defines(module_class, "predict_step")
+    can_train = user_defines(module_class, "training_step")
+    can_predict = user_defines(module_class, "forward") or user_defines(module_class, "predict_step")
     if not (can_train and can_predict):
         raise InputError(f"{name} needs a training_step, and a forward or predict_step. Add what it lacks.")
     try:
@@ -64,7 +75,7 @@ class Network(Model):
         self.module = module_class(**_constructor_arguments(module_class, settings, sizes))
         self.batch_index = 0  # training sets it, if the module reads it: torch.compile makes new code for each value
         self.reads_batch_index = any(
-            _user_defines(module_class, name) and _reads_second_argument(getattr(self.module, name))
+            user_defines(module_class, name) and _reads_second_argument(getattr(self.module, name))
             for name in ("training_step", "validation_step")
         )
         self._log_prefix = ""
@@ -101,14 +112,7 @@ class Network(Model):
 
     @override
     def own_optimizer(self) -> torch.optim.Optimizer | None:
-        if not _user_defines(type(self.module), "configure_optimizers"):
-            return None
-        match self.module.configure_optimizers():
-            case (torch.optim.Optimizer() as optimizer) | [torch.optim.Optimizer() as optimizer]:
-                return optimizer
-            case {"optimizer": optimizer, **others} if not others:
-                return optimizer
-        raise InputError(f"configure_optimizers of {self.name} must return one optimizer. Use train.schedule.")
+        return optimizer_of(self.module, self.name)
 
     @override
     def totals(self, batch: Batch) -> Tensor:
@@ -128,7 +132,7 @@ class Network(Model):
 
     @override
     def predict(self, batch: Batch) -> Tensor:
-        method_name = "predict_step" if _user_defines(type(self.module), "predict_step") else "forward"
+        method_name = "predict_step" if user_defines(type(self.module), "predict_step") else "forward"
         forecast = self._call_module(method_name, batch)
         shape = (len(batch["weight"]), *self._forecast_shape)
         short_shape = shape[:-1] if shape[-1] == 1 else shape  # a last axis of length 1 may be left out
@@ -148,7 +152,7 @@ class Network(Model):
     def _compute_loss(self, batch: Batch) -> Any:
         """Get the loss from `training_step`, or in validation from `validation_step` if that returns one."""
         result = None
-        if not self.training and _user_defines(type(self.module), "validation_step"):
+        if not self.training and user_defines(type(self.module), "validation_step"):
             result = self._call_module("validation_step", batch)
         if result is None:
             self._log_prefix = "" if self.training else "val_"
@@ -167,11 +171,23 @@ class Network(Model):
         return weighted_totals(loss, is_real)
 
 
-def _user_defines(module_class: type, method_name: str) -> bool:
-    """Tell whether the method is the user's own, and not one that the class inherits from Lightning or torch."""
+def optimizer_of(module: Any, name: str) -> torch.optim.Optimizer | None:
+    """Return the optimizer of the user's own `configure_optimizers`, if the module has one."""
+    if not user_defines(type(module), "configure_optimizers"):
+        return None
+    match module.configure_optimizers():
+        case (torch.optim.Optimizer() as optimizer) | [torch.optim.Optimizer() as optimizer]:
+            return optimizer
+        case {"optimizer": optimizer, **others} if not others:
+            return optimizer
+    raise InputError(f"configure_optimizers of {name} must return one optimizer. Use train.schedule.")
+
+
+def user_defines(module_class: type, method_name: str) -> bool:
+    """Tell whether the method is the user's own, and not one that the class inherits from a library."""
     owner = next(base for base in module_class.__mro__ if method_name in vars(base))
     package = owner.__module__.partition(".")[0]
-    return package not in _LIGHTNING_PACKAGES
+    return package not in _LIBRARIES
 
 
 def _reads_second_argument(method: Any) -> bool:

@@ -1,0 +1,1 @@
+"""pytorch-forecasting's TiDEModel."""
