@@ -20,6 +20,7 @@ _STOCK_KEYS = {
     *("hidden_size", "static_hidden_size", "n_blocks", "shared_weights", "pooling_sizes", "downsample_frequencies"),
     *("pooling_mode", "interpolation_mode", "naive_level", "activation", "initialization", "dropout"),
 }
+_MAX_CODES_FOR_PRODUCT = 32
 
 
 def _build(description: Description, settings: Settings, outputs: int, saved: SavedModel | None = None) -> Any:
@@ -78,4 +79,16 @@ class Network(MeanAndQuantileModel):
         return forecast
 
     def _embed(self, codes: Tensor, names: list[str]) -> list[Tensor]:
-        return [self.stock.embeddings[name](codes[..., column].long()) for column, name in enumerate(names)]
+        return [_look_up(self.stock.embeddings[name], codes[..., column]) for column, name in enumerate(names)]
+
+
+def _look_up(embedding: nn.Embedding, codes: Tensor) -> Tensor:
+    """Embed the codes. For a few labels that is a product of matrices, whose backward pass is much faster."""
+    vectors: Tensor
+    if embedding.num_embeddings > _MAX_CODES_FOR_PRODUCT:
+        vectors = embedding(codes.long())
+    else:
+        one_hot = torch.eye(embedding.num_embeddings, device=codes.device)
+        one_hot[0, 0] = 0  # so that the vector of an unseen label stays zero
+        vectors = nn.functional.embedding(codes.long(), one_hot) @ embedding.weight
+    return vectors
