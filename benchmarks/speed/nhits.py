@@ -55,7 +55,7 @@ def train_stock(data: str, hidden: int, ranks: int, threads: int, loaders: int =
 
 def compare(folder: Path, hidden_sizes: list[int]) -> None:
     job = write_workload(folder, series=200, days=400)
-    model = {"kind": "nhits", "loss_scale": "units"}  # which is pytorch-forecasting's loss
+    model = {"kind": "nhits", "loss_scale": "units", "add_target_scales": False}  # as in pytorch-forecasting
     settings = yaml.safe_load(job.read_text()) | {"model": model}
     settings["data"]["season"] = None  # which would add inputs
     settings["train"]["max_steps"] = OUR_STEPS

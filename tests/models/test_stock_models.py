@@ -78,10 +78,10 @@ DATA = [
 @pytest.mark.parametrize(
     ("data", "keys"),
     [
-        (DATA[0], {"add_target_scales": True, "loss": "negative_binomial"}),
+        (DATA[0], {"loss": "negative_binomial"}),
         (DATA[1], {"n_blocks": [2, 1], "pooling_sizes": [3, 1], "naive_level": False, "activation": "PReLU"}),
         (DATA[2], {}),
-        (NO_INPUTS | {"static_categoricals": ["shop"]}, {"embedding_sizes": {"shop": 2}}),
+        (NO_INPUTS | {"static_categoricals": ["shop"]}, {"embedding_sizes": {"shop": 2}, "add_target_scales": False}),
     ],
 )
 def test_the_exported_nhits_gives_our_quantiles(tmp_path, data, keys):
@@ -92,7 +92,7 @@ def test_the_exported_nhits_gives_our_quantiles(tmp_path, data, keys):
 
 @pytest.mark.parametrize("data", DATA)
 def test_the_exported_tide_gives_our_median(tmp_path, data):
-    job = stock_job(tmp_path, small("tide", add_target_scales=True, quantiles=[0.1, 0.2, 0.5, 0.9]), data=data)
+    job = stock_job(tmp_path, small("tide", quantiles=[0.1, 0.2, 0.5, 0.9]), data=data)
     prepared = Prepared(job)
     folder, batch = prepared.save_untrained_model(), prepared.windows("validation")
     ours = prepared.predict(folder, batch)[np.lexsort(np.array(prepared.keys(batch)).T[::-1])]  # not sorted by level
@@ -116,10 +116,10 @@ def draw_at_our_levels(stock, paths):
 @pytest.mark.parametrize(
     ("data", "keys"),
     [
-        (DATA[0], {"add_target_scales": True}),
-        (DATA[1], {"cell_type": "GRU"}),
+        (DATA[0], {}),
+        (DATA[1], {"cell_type": "GRU", "add_target_scales": False}),
         (DATA[2], {"rnn_layers": 1}),
-        (DATA[0], {"loss": "negative_binomial", "add_target_scales": True}),
+        (DATA[0], {"loss": "negative_binomial"}),
         ({"normalize": "series"}, {"loss": "negative_binomial"}),
     ],
 )

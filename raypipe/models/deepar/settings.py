@@ -7,6 +7,7 @@ from typing_extensions import override
 
 from raypipe.job.data import DataSettings
 from raypipe.job.model import DEFAULT_QUANTILES, Quantiles
+from raypipe.job.section import Affects
 from raypipe.job.train import TrainSettings
 from raypipe.job.values import Dropout, PositiveCount
 from raypipe.job.window import WindowSettings
@@ -34,7 +35,7 @@ class Settings(StockSettings):
     """The number of recurrent layers."""
     dropout: Dropout = 0.1
     """The dropout rate between those layers."""
-    n_samples: SampleCount = 100
+    n_samples: Annotated[SampleCount, Affects.NOTHING] = 100
     """The number of paths that a forecast draws, and takes its quantiles and its mean from."""
     n_validation_samples: SampleCount = 20
     """The number of paths that validation draws for each window."""

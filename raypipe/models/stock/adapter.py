@@ -26,6 +26,7 @@ class Adapter(nn.Module):
         self.history = job.window.max_encoder_length
         self.history_varies = job.window.min_encoder_length < self.history
         self.has_fixed_history = description.has_fixed_history
+        self.has_missing_flag = description.has_missing_flag
         self.is_centered = description.is_centered
         self.compresses_scales = encoders.profile is not None
         means, deviations = torch.tensor(encoders.target_scalers, dtype=torch.float64).T
@@ -63,7 +64,7 @@ class Adapter(nn.Module):
         rolled = {
             key: batch[key][windows, rolled_steps % self.history] for key in ("past_target", "past_real", "past_cat")
         }
-        if self.variables.inputs.missing_flag:
+        if self.has_missing_flag:
             rolled["past_real"][..., -1].masked_fill_(rolled_steps < self.history, 1)
         return batch | rolled | {"past_length": torch.full_like(batch["past_length"], self.history)}
 

@@ -4,7 +4,7 @@ These terms are the same for all of that library's models. So they are taken fro
 that has the same inputs.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -19,7 +19,7 @@ from raypipe.models.tft.stock_encoders import dataset_parameters
 from raypipe.models.tft.variables import Variables
 
 
-class _TftWithoutDerivedInputs(TftSettings):
+class _TftWithoutMissingFlag(TftSettings):
     takes_derived_inputs: ClassVar[bool] = False
 
 
@@ -40,8 +40,10 @@ class Description:
     @cached_property
     def tft_job(self) -> Job:
         """The job of a TFT that has the same inputs."""
-        settings_class = TftSettings if self.job.model.takes_derived_inputs else _TftWithoutDerivedInputs
-        settings = settings_class(
+        return self._tft_job(may_have_flag=self.takes_missing_flag and self.job.model.takes_derived_inputs)
+
+    def _tft_job(self, may_have_flag: bool) -> Job:
+        settings = (TftSettings if may_have_flag else _TftWithoutMissingFlag)(
             kind="tft",
             embedding_sizes=self.embedding_widths,
             add_target_scales=self.add_target_scales,
@@ -53,11 +55,12 @@ class Description:
     @cached_property
     def variables(self) -> Variables:
         """The names and the order of the model's variables."""
-        variables = Variables.of(self.tft_job, self.encoders)
-        inputs = variables.inputs
-        if self.takes_missing_flag or not inputs.missing_flag:
-            return variables
-        return replace(variables, inputs=replace(inputs, unknown_reals=inputs.unknown_reals[:-1], missing_flag=None))
+        return Variables.of(self.tft_job, self.encoders)
+
+    @property
+    def has_missing_flag(self) -> bool:
+        """Whether the last real input is the flag for missing targets."""
+        return self.variables.inputs != Variables.of(self._tft_job(may_have_flag=False), self.encoders).inputs
 
     def widths_by_column(self) -> dict[str, int]:
         """Return the width of each categorical's embedding, by the user's name for it."""
@@ -86,8 +89,8 @@ class Description:
 
         `series` has the keys, the centre and the scale of each series. Only an export needs the real ones.
         """
-        parameters = dataset_parameters(self.tft_job, self.encoders, series or self._made_up_series())
-        parameters["time_varying_unknown_reals"] = self.variables.unknown_reals
+        series = self._made_up_series() if series is None else series
+        parameters = dataset_parameters(self.tft_job, self.encoders, series)
         normalizer = parameters["target_normalizer"]
         if self.has_fixed_history:
             parameters["min_encoder_length"] = parameters["max_encoder_length"]

@@ -19,7 +19,7 @@ class StockSettings(ModelSettings):
     """The width of the embedding of each categorical input that you name, such as `{store: 12}`. The others get a
     width from their number of labels.
     """
-    add_target_scales: bool = False
+    add_target_scales: bool = True
     """Whether the target's centre and scale are inputs. They are not if `data.normalize` is `none`."""
 
     prefers_window_normalization: ClassVar[bool] = True
