@@ -300,7 +300,10 @@ class Run:
         """
         saved = SavedModel.load(self._folder.final_model())
         if saved.job.model.kind != "tft":
-            raise InputError(f"pytorch-forecasting has no model like {saved.job.model.kind}. Use predict.")
+            raise InputError(
+                f"to_pytorch_forecasting is only for a TFT, and this model is {saved.job.model.kind}. "
+                "Use predict, or load the run's model.ckpt if it has one."
+            )
         from raypipe.models.tft.export import to_stock
 
         return to_stock(saved, frame, predict)

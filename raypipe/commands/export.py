@@ -13,7 +13,7 @@ def export(run: RunFolder) -> Location:
     files = write_exports(saved, run.root)
     if not files:
         raise InputError(
-            f"Only tft and xgboost have an export, and this model is {saved.job.model.kind}. Take its state dict "
+            f"A model of the kind {saved.job.model.kind} has no export. Take its state dict "
             f"from {(run.final_model() / 'weights.safetensors').shown()}."
         )
     return files[0]

@@ -33,7 +33,7 @@ def test_an_mlp_takes_the_same_steps_in_pieces_and_reports_its_weighted_r2(tmp_p
     rows = predictions(runs[1], tmp_path)[HELD_OUT]
     expected = {name: r2_score(rows[name], rows[f"prediction_{name}"], sample_weight=rows.w) for name in "yz"}
     assert runs[1].summary["val_r2"] == pytest.approx(expected, abs=1e-5) and min(expected.values()) > 0.6
-    with pytest.raises(raypipe.InputError, match="Only tft and xgboost have an export"):
+    with pytest.raises(raypipe.InputError, match="kind mlp has no export"):
         runs[1].export()
 
 
