@@ -142,6 +142,11 @@ def test_a_run_resumes_retrains_and_goes_through_each_command(tmp_path):
     assert train("child", 1, init_from=str(run._folder.root.path)).summary["steps"] == 1
 
 
+def test_an_autoregressive_model_trains_and_validates_in_mixed_precision(tmp_path):
+    job = stock_job(tmp_path, {"kind": RecurrentNetwork}, train={"max_steps": 1, "precision": "bf16-mixed"})
+    assert raypipe.train(job).summary["best_val_loss"] > 0
+
+
 def test_a_class_with_its_own_training_step_gets_raypipes_batches(tmp_path):
     job = stock_job(tmp_path, {"kind": WithTrainingStep}, train={"max_steps": 8})
     run = raypipe.train(job)

@@ -1,6 +1,7 @@
 """The user's subclass of pytorch-forecasting's `BaseModel` as a `Model`."""
 
 import inspect
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import torch
@@ -95,7 +96,10 @@ class StockNetwork(Model):
         return _Inputs(inputs, encoder_target=past_target[:, : len(steps)] * (steps < lengths[:, None]))
 
     def _run(self, inputs: _Inputs, **options: Any) -> Any:
+        # Stock models fail to decode step by step in mixed precision.
+        precision = nullcontext() if self.training else torch.autocast(self.levels.device.type, enabled=False)
         try:
-            return self.stock(inputs, **options)
+            with precision:
+                return self.stock(inputs, **options)
         except AssertionError as error:  # which is how pytorch-forecasting refuses a combination of settings
             raise InputError(f"{self.name} cannot run with these settings: {error}") from error
