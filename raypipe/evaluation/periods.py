@@ -56,7 +56,8 @@ class Periods:
         """Whether the validation loss had a say in the weights, which makes scores on that period look too good."""
         validation = self.job.validation
         steers_training = validation.keep == "best" or validation.patience or self.job.train.schedule == "plateau"
-        return bool(steers_training or self.is_trial) and validation.length != 0
+        was_validated = validation.length != 0 and not self.job.train.is_zero_shot
+        return bool(steers_training or self.is_trial) and was_validated
 
     def count_unseen_folds(self, last_observed: int) -> int:
         """Count the whole horizons that the data has after both training and validation."""

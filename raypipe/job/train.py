@@ -23,8 +23,10 @@ class TrainSettings(Section):
     """
     max_epochs: Annotated[PositiveCount | None, Affects.NOTHING] = None
     """The number of epochs after which training ends. If neither this nor `max_steps` is given, it is 10."""
-    max_steps: Annotated[PositiveCount | None, Affects.NOTHING] = None
-    """The number of steps after which training ends. With `max_epochs` too, training ends at whichever comes first."""
+    max_steps: Annotated[NonNegativeCount | None, Affects.NOTHING] = None
+    """The number of steps after which training ends. With `max_epochs` too, training ends at whichever comes first.
+    With 0, a [pretrained model](pretrained.md) forecasts as it is.
+    """
     max_time: Annotated[Text | None, Affects.NOTHING] = None
     """The [time after which training ends](clusters.md#a-time-limit), such as `30m` or `2h`, if the steps or epochs
     have not ended it before. It counts across resumes.
@@ -115,6 +117,11 @@ class TrainSettings(Section):
     def is_limited_by_default(self) -> bool:
         """Tell whether the only limit on training is the default number of epochs."""
         return self.max_epochs == DEFAULT_EPOCHS and self.max_steps is None
+
+    @property
+    def is_zero_shot(self) -> bool:
+        """Tell whether the run takes no step, and keeps the weights that it begins with."""
+        return self.max_steps == 0
 
     @property
     def max_seconds(self) -> float:

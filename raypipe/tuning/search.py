@@ -119,6 +119,8 @@ def _require_runnable(trial: Trial, job: Job) -> None:
         trial_job = inherit_network(trial.job(job))
     except InputError as error:
         raise InputError(f"tune.space gives {trial.settings}. {error}") from None
+    if trial_job.train.is_zero_shot:
+        raise InputError("Trials are compared by their validation loss, and train.max_steps: 0 has none. Raise it.")
     if not trial.losses:
         _require_no_other_run(trial_job)
 

@@ -51,7 +51,7 @@ class StepSchedule:
         """Create one rank's schedule. `ModelKind.schedule` supplies the cutter and the size of the global batch."""
         plan = Plan(manifest.window_counts("training"), batch_size, job.train.seed, cutter.blocks_are_samples)
         step_limits = []
-        if job.train.max_steps:
+        if job.train.max_steps is not None:
             step_limits.append(job.train.max_steps)
         if job.train.max_epochs:
             step_limits.append(job.train.max_epochs * plan.steps_per_epoch)
