@@ -25,6 +25,7 @@ from raypipe.training.callbacks import make_callbacks
 from raypipe.training.driver.in_process import InProcessLauncher
 from raypipe.training.driver.monitor import Ending
 from raypipe.training.driver.run import Driver, Launcher, TrialOptions
+from raypipe.training.pretrained import require_steps_or_weights
 from raypipe.training.refit import refit_job
 
 
@@ -59,11 +60,13 @@ def _settle_refit(job: Job, address: str | None, console: Console) -> None:
 def open_training_context(job: Job, address: str | None, console: Console) -> Iterator[CommandContext]:
     """Make the checks that need no cluster, and hold the run's lease for the length of the block."""
     source, run, kind = check_source(job), RunFolder.of(job), kind_of(job)
+    require_steps_or_weights(job)
     require_users_code(job)
     if job.train.refit and kind.framework != "torch":
         raise InputError("train.refit does not apply to xgboost. Remove it, and train again with validation.length: 0.")
     require_writable(run.root, "storage")
-    workload = Workload(job, source, Location.of(job.storage), "storage", trains_on_ray=job.scale.workers != 0)
+    trains_on_ray = job.scale.workers != 0 and not job.train.is_zero_shot
+    workload = Workload(job, source, Location.of(job.storage), "storage", trains_on_ray=trains_on_ray)
     with hold_run(run.root), open_context(workload, address, console, run.root) as context:
         yield context
 
@@ -81,6 +84,7 @@ def train_in(context: CommandContext, trial: TrialOptions | None = None) -> tupl
     driver.require_resumable()
     if not has_model(RunFolder.of(context.job).model):  # a finished run may have nothing to do, on any machine
         require_gpus(context)
+    driver.fetch_pretrained()
     manifest = load_or_prepare(context)
     track = partial(track_training, context.job, context.spool, context.console)
     if context.workload.trains_on_ray:
@@ -91,7 +95,7 @@ def train_in(context: CommandContext, trial: TrialOptions | None = None) -> tupl
 def require_gpus(context: CommandContext) -> None:
     """Refuse a job that needs GPUs and will get none that work. Call it before the data is prepared."""
     job = context.job
-    if job.scale.use_gpu is True and wants_gpus(job):
+    if job.scale.use_gpu is True and not job.train.is_zero_shot and wants_gpus(job):
         if context.workload.trains_on_ray:
             context.cluster.sizing(job)
         else:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raypipe.job import Job
-from raypipe.models.kind import kind_of
 from raypipe.storage.location import Location
 from raypipe.storage.run_folder import RunFolder
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1  # the model's data is a run folder, with job.yaml and model/
+_KINDS_WITH_AN_EXTRA = ("chronos", "xgboost")  # the extra has the name of the kind
 
 
 def save_pyfunc(run: RunFolder, job: Job, scratch: Path) -> Path:
@@ -24,7 +24,7 @@ def save_pyfunc(run: RunFolder, job: Job, scratch: Path) -> Path:
     copy.job.write(run.job.read())
     for file in run.final_model().children():
         (copy.model / file.name).write(file.read())
-    extra = "[xgboost]" if kind_of(job).framework == "xgboost" else ""
+    extra = f"[{job.model.kind}]" if job.model.kind in _KINDS_WITH_AN_EXTRA else ""
     mlflow.pyfunc.save_model(
         str(scratch / "model"),
         loader_module=__name__,

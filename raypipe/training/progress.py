@@ -10,6 +10,8 @@ from raypipe.windows.schedule import StepSchedule
 
 _PLATEAU_FACTOR = 0.5  # each plateau multiplies the learning rate by this
 
+NOT_VALIDATED = -1  # as `Progress.validated_step`, it asks for a validation before the first step
+
 
 class Progress(BaseModel):
     """Tracks the steps and validations of a run. Each checkpoint stores it."""
@@ -54,7 +56,12 @@ class Progress(BaseModel):
         return self.seconds >= schedule.max_seconds
 
     def owes_validation(self, schedule: StepSchedule) -> bool:
-        """Check whether a validation is due after the current step, by the schedule or because training ends here."""
+        """Check whether a validation is due after the current step, by the schedule or because training ends here.
+
+        Pretrained weights are validated before the first step, so that they are kept unless fine-tuning beats them.
+        """
+        if self.validated_step == NOT_VALIDATED and self.step == 0:
+            return schedule.last_step > 0 and bool(schedule.validation_counts.any())
         is_last = (self.out_of_time(schedule) or self.should_stop) and bool(schedule.validation_counts.any())
         return self.validated_step < self.step and (schedule.validates_after(self.step) or is_last)
 

@@ -75,7 +75,8 @@ class Records:
         """End the records. From here on the summary describes the last checkpoint, not steps that were lost."""
         summary = self.summary
         summary.status, summary.error, summary.activity, summary.workers = status, error, None, []
-        summary.best_val_loss, summary.best_step = progress.best_val_loss, progress.best_step or None
+        summary.best_val_loss = progress.best_val_loss
+        summary.best_step = None if progress.best_val_loss is None else progress.best_step
         summary.training_seconds = progress.seconds
         self._go_back_to(progress.step)
         try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from raypipe.cluster.sizing import Sizing
 from raypipe.console import Console
 from raypipe.dataset.cache import Cache, Manifest
+from raypipe.dataset.packing import Arrays
 from raypipe.errors import RaypipeError
 from raypipe.job import Job
 from raypipe.job.data import DataSettings
@@ -19,10 +20,17 @@ from raypipe.sources.source import Source
 from raypipe.storage.run_folder import RunFolder, has_model
 from raypipe.storage.spool import Spool
 from raypipe.training.audit import publish_audit
-from raypipe.training.checkpoints import Checkpoint, CheckpointState, newest_checkpoint
+from raypipe.training.checkpoints import (
+    Checkpoint,
+    CheckpointState,
+    checkpoint_write_error,
+    newest_checkpoint,
+    save_checkpoint,
+)
 from raypipe.training.driver.monitor import Ending, Monitor
 from raypipe.training.driver.records import Records, recorders_for
-from raypipe.training.progress import Progress
+from raypipe.training.pretrained import find_first_weights
+from raypipe.training.progress import NOT_VALIDATED, Progress
 from raypipe.training.resume import describe_data, require_same_data, require_same_settings
 from raypipe.training.summary import Status, Summary
 from raypipe.training.warm_start import copy_parent_model, has_seen_validation, require_same_parent, trained_series
@@ -65,6 +73,7 @@ class Driver:
         self._checkpoint = self._newest_checkpoint()
         self._card = read_card(self._folder.model) if has_model(self._folder.model) else None
         self._earlier = self._checkpoint.state if self._checkpoint else self._card
+        self._first_weights: Arrays = {}
         if self._checkpoint:
             self._checkpoint = self._checkpoint.resumed_by(stored_settings(job))
 
@@ -73,6 +82,11 @@ class Driver:
         if self._earlier:
             require_same_settings(self._earlier.job, self._job, self._folder.root)
             require_same_parent(self._earlier.job, self._job, self._folder)
+
+    def fetch_pretrained(self) -> None:
+        """Get a pretrained model's weights, and refuse a job that they do not suit. Call it before `run`."""
+        steps_done = self._summary.steps if self._earlier else 0
+        self._first_weights = find_first_weights(self._job, self._checkpoint, steps_done, self._console)
 
     def run(self, manifest: Manifest, make_launcher: Callable[[], Launcher], track: Track) -> Ending:
         """Train on the prepared data. The launcher is made only if there are steps to take.
@@ -130,6 +144,8 @@ class Driver:
     def _train(self, manifest: Manifest, schedule: StepSchedule, make_launcher: Callable[[], Launcher]) -> Ending:
         records, ending = self._begin(manifest, schedule), Ending.FINISHED
         try:
+            if self._first_weights:
+                self._save_first_checkpoint(manifest)
             if not (self._checkpoint and self._checkpoint.state.progress.is_finished(self._job, schedule)):
                 ending = self._run_workers(make_launcher(), manifest, schedule, records)
             if ending is Ending.FINISHED:
@@ -166,6 +182,22 @@ class Driver:
         records.write()
         return records
 
+    def _state(self, manifest: Manifest, progress: Progress) -> CheckpointState:
+        return CheckpointState(
+            job=stored_settings(self._job),
+            data_fingerprint=manifest.fingerprint,
+            data_description=describe_data(manifest),
+            progress=progress,
+        )
+
+    def _save_first_checkpoint(self, manifest: Manifest) -> None:
+        state = self._state(manifest, Progress(validated_step=NOT_VALIDATED))
+        self._checkpoint = Checkpoint(state, self._first_weights, {}, {})
+        try:
+            save_checkpoint(self._checkpoint, self._folder.checkpoints)
+        except OSError as error:
+            raise checkpoint_write_error(self._folder.checkpoints, 0, error) from None
+
     def _run_workers(self, launcher: Launcher, manifest: Manifest, schedule: StepSchedule, records: Records) -> Ending:
         config = WorkerConfig(
             job=self._job,
@@ -174,12 +206,7 @@ class Driver:
             manifest=manifest,
             id_types=with_text_ids(self._source.id_types, manifest.report.findings),
             sizing=launcher.sizing,
-            fresh_state=CheckpointState(
-                job=stored_settings(self._job),
-                data_fingerprint=manifest.fingerprint,
-                data_description=describe_data(manifest),
-                progress=Progress(),
-            ),
+            fresh_state=self._state(manifest, Progress()),
         )
         pause_after = self._trial.pause_after if self._trial else None
         monitor = Monitor(schedule, launcher.sizing, records, self._console, pause_after)
@@ -193,7 +220,8 @@ class Driver:
         publish_audit(self._folder, progress.step)
         weights, weights_step = checkpoint.weights, progress.step
         if job.validation.keep == "best":
-            weights, weights_step = checkpoint.best_weights or weights, progress.best_step or weights_step
+            weights = checkpoint.best_weights or weights
+            weights_step = weights_step if progress.best_val_loss is None else progress.best_step
         card = ModelCard(
             job=stored_settings(job),
             grid=manifest.grid,
@@ -223,6 +251,9 @@ class Driver:
         summary.stopped_early = has_steps_left and (progress.out_of_patience(self._job) or progress.should_stop)
         summary.val_r2 = progress.best_r2 if keeps_best else progress.r2
         records.conclude("finished", progress)
+        if self._job.train.is_zero_shot:
+            console.info("The model keeps its pretrained weights. To fine-tune them, raise train.max_steps.")
+            return
         ending, steps = "Finished", format_count(progress.step, "step")
         if has_steps_left:
             ending = "Stopped early" if summary.stopped_early else "Reached train.max_time"

@@ -123,7 +123,7 @@ class StepCallback(lightning.Callback):
         saved_average = self.start.mean_weights if self._averages_weights else {}
         self._average = WeightAverage(self.module.network, saved_average)
         self._clock_zero = time.monotonic() - self.progress.seconds
-        cast(RunTrainer, trainer).epoch = max(self._step_report().epoch, 0)
+        cast(RunTrainer, trainer).epoch = self._step_report().epoch
         self.callbacks.restore(self.start.callbacks)
         self.callbacks.call("on_train_start")
         self._take_should_stop()
@@ -197,7 +197,7 @@ class StepCallback(lightning.Callback):
 
     def _end_epoch_if_due(self, report: Stepped, stop: bool) -> tuple[Stepped, bool]:
         """Tell the callbacks of an epoch's end. If its validation was put off, that comes first, after the resume."""
-        is_last_of_epoch = self.progress.step % self.schedule.plan.steps_per_epoch == 0
+        is_last_of_epoch = self.progress.step > 0 and self.progress.step % self.schedule.plan.steps_per_epoch == 0
         if self.callbacks.is_empty or self.progress.owes_validation(self.schedule):
             return report, stop
         if not (is_last_of_epoch or self.finished):
@@ -238,7 +238,7 @@ class StepCallback(lightning.Callback):
 
     def _step_report(self) -> Stepped:
         step = self.progress.step
-        epoch = (step - 1) // self.schedule.plan.steps_per_epoch
+        epoch = max(step - 1, 0) // self.schedule.plan.steps_per_epoch
         return Stepped(time.time(), step, epoch, training_seconds=self.progress.seconds)
 
     def _validate_if_due(self, report: Stepped, stop: bool) -> tuple[Stepped, bool]:

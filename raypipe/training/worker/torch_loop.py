@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from raypipe.cluster.sizing import Sizing
 from raypipe.hashing import derive_seed
 from raypipe.models.kind import kind_of
+from raypipe.models.pretrained import PretrainedKind
 from raypipe.process import keep_freed_memory, pause_gc
 from raypipe.training.audit import Audit
 from raypipe.training.checkpoints import Checkpoint
@@ -21,6 +22,7 @@ from raypipe.training.worker.host import WorkerConfig, WorkerHost
 from raypipe.training.worker.start import join_group
 
 if TYPE_CHECKING:
+    from raypipe.models.tensors import Model
     from raypipe.training.worker.callback import StepCallback
     from raypipe.training.worker.collectives import Collectives
     from raypipe.training.worker.module import TrainingModule
@@ -76,19 +78,11 @@ def _own_torch_state(sizing: Sizing, compiles: bool) -> Iterator[None]:
 def _build_module(config: WorkerConfig, start: Checkpoint, collectives: "Collectives") -> "TrainingModule":
     import torch
 
-    from raypipe.models.tensors import as_arrays, as_tensors
     from raypipe.training.worker.module import TrainingModule
 
     job, sizing = config.job, config.sizing
     torch.manual_seed(derive_seed("weights", job.train.seed))
-    network = kind_of(job).network(config.cache.encoders())
-    if start.weights:
-        network.load_state_dict(as_tensors(start.weights))
-    elif job.train.init_from:
-        weights = load_parent_weights(job, config.folder, as_arrays(network.state_dict()))
-        network.load_state_dict(as_tensors(weights))
-    else:
-        network.set_first_weights()
+    network = _build_network(config, start)
     flat = None
     if sizing.use_gpu or job.train.compile:
         flat = network.tune_for_gpu()
@@ -97,6 +91,24 @@ def _build_module(config: WorkerConfig, start: Checkpoint, collectives: "Collect
         if flat:
             torch.set_num_threads(1)  # torch's idle threads would spin on the cores that the model's own threads need
     return TrainingModule(network, flat, job, collectives)
+
+
+def _build_network(config: WorkerConfig, start: Checkpoint) -> "Model":
+    """Build the network, with the weights that training goes on from."""
+    from raypipe.models.tensors import as_arrays, as_tensors
+
+    job, kind, encoders = config.job, kind_of(config.job), config.cache.encoders()
+    if start.weights and isinstance(kind, PretrainedKind):
+        return kind.network_with(start.weights, encoders)
+    network = kind.network(encoders)
+    if start.weights:
+        network.load_state_dict(as_tensors(start.weights))
+    elif job.train.init_from:
+        weights = load_parent_weights(job, config.folder, as_arrays(network.state_dict()))
+        network.load_state_dict(as_tensors(weights))
+    else:
+        network.set_first_weights()
+    return network
 
 
 def _fit(steps: "StepCallback", host: WorkerHost, use_gpu: bool) -> None:
