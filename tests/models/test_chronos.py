@@ -308,7 +308,7 @@ def test_a_published_model_forecasts_as_in_the_library_and_gains_from_fine_tunin
     ]
     frame = pd.concat(map(pd.DataFrame, parts))
     assert_forecasts_as(name, train(tmp_path, name, frame=frame), frame)
-    tuned = train(tmp_path, name, train={"max_steps": 30})
+    tuned = train(tmp_path, name, name="tuned", train={"max_steps": 30, "learning_rate": 0.0003})
     assert tuned.summary["best_val_loss"] < 0.9 * validation_losses(tuned)[0]
     assert_forecasts_as(Path(tuned, "chronos"), tuned, frame)
 
@@ -325,3 +325,10 @@ def test_two_workers_fine_tune_as_one_does_and_the_cluster_forecasts(tmp_path, m
     zero_shot = train(tmp_path, models[family], family == "2", name="zero-shot", scale={"workers": 2})
     forecasts = quantiles_of(zero_shot.predict(origin=ORIGIN, verbose=False).to_pandas())
     np.testing.assert_allclose(forecasts, library_forecasts(models[family], SALES, ORIGIN, zero_shot.job), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_search_fine_tunes_each_trial(tmp_path, models, shared_cluster):
+    search = {"space": {"train.learning_rate": [0.003]}, "trials": 2}
+    job = job_for(tmp_path, models["bolt"], train={"max_steps": 8}, scale={"workers": 1}, tune=search)
+    assert raypipe.tune(job, verbose=False).train.learning_rate == 0.003

@@ -3,11 +3,10 @@
 import threading
 
 import safetensors.torch
-import torch
 from chronos.chronos2 import Chronos2Model
 from chronos.chronos2.config import Chronos2CoreConfig
 from chronos.chronos_bolt import ChronosBoltModelForForecasting
-from transformers import T5Config
+from transformers import PreTrainedModel, T5Config
 from transformers.initialization import no_init_weights
 
 from raypipe.dataset.packing import Arrays
@@ -18,11 +17,12 @@ from raypipe.models.tensors import as_arrays
 _BUILDING = threading.Lock()  # `no_init_weights` replaces functions of torch, and must put back the real ones
 
 
-def empty_model(config: Config, dropout: float) -> torch.nn.Module:
+def empty_model(config: Config, dropout: float) -> PreTrainedModel:
     """Build the library's model, with weights that are not initialised."""
     # A config may name an attention kernel, which transformers would download and run.
     content = {key: value for key, value in config.content.items() if "_implementation" not in key}
     content |= {"dropout_rate": dropout, "chronos_config": dict(content["chronos_config"])}
+    model: PreTrainedModel
     with _BUILDING, no_init_weights():
         if config.is_bolt:
             model = ChronosBoltModelForForecasting(T5Config(**content))
