@@ -153,7 +153,7 @@ class DataSettings(Section):
     """
     season: Annotated[Literal["auto"] | Annotated[int, Field(ge=2)] | None, Tag.SERIES_ONLY, Tag.NETWORK_INPUT] = "auto"
     """The number of time steps in a [season](demand.md#lags-and-seasons). The target's values at the same point of
-    earlier seasons become known inputs. `auto` gives a TFT the frequency's usual season if the series repeat with it,
+    earlier seasons become known inputs. `auto` gives a TFT or trees the frequency's usual season if the series repeat with it,
     and `null` turns that off.
     """
     domain: Annotated[Domain, Affects.TRAINING, Tag.SERIES_ONLY] = "auto"
@@ -205,7 +205,9 @@ class DataSettings(Section):
     features: Annotated[Columns, Tag.TABLE_ONLY] = []
     """The input columns of a [table](tables.md)."""
     categoricals: Annotated[Columns, Tag.TABLE_ONLY, Tag.NETWORK_INPUT] = []
-    """The input columns of a table that hold [labels](tables.md#labels), such as a country or a product code."""
+    """The input columns of a table that hold [labels](tables.md#labels), such as a country or a product code.
+    List the target too if it holds classes.
+    """
     fill_value: Annotated[float | None, Tag.TABLE_ONLY] = None
     """The number that replaces a missing feature in a table."""
     max_gap: Annotated[NonNegativeCount | None, Tag.SERIES_ONLY] = None

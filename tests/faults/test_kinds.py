@@ -23,15 +23,41 @@ SMALL = {
     "mlp": ["model.dropout=0.1", "train.accumulate_grad_batches=2"],
     "xgboost": ["validation.patience=null", "train.audit=false", "train.learning_rate=0.01"],
 }
+ON_SALES = {
+    "tft": {},
+    "two_targets": {},
+    "nhits": {"kind": "nhits", "hidden_size": 8, "dropout": 0.1},
+    "tide": {"kind": "tide", "hidden_size": 8, "dropout": 0.1},
+    "deepar": {"kind": "deepar", "hidden_size": 8, "dropout": 0.1},
+    "chronos": {"kind": "chronos"},
+    "trees_on_series": {"kind": "xgboost", "quantiles": [0.1, 0.5], "max_depth": 2, "min_child_weight": 1},
+}
+TRAINED_KINDS = [kind for kind in built_in_kinds() if kind != "ensemble"]
+
+
+def sales_settings(folder, kind, train, scale):
+    settings = job_settings(folder, write_files(sales_frame(), folder / "data"), train=train, scale=scale)
+    settings["data"] |= {"time_varying_known_categoricals": [], "time_varying_known_reals": []}
+    settings["model"] = dict(ON_SALES[kind]) or settings["model"]
+    if kind in ("tide", "deepar", "two_targets"):
+        settings["data"] |= {"time_varying_unknown_reals": [], "time_varying_unknown_categoricals": []}
+    if kind == "two_targets":
+        settings["data"]["target"] = ["sales", "visits"]
+    if kind == "chronos":
+        from tests.models.tiny_chronos import save_tiny_model
+
+        settings["model"]["pretrained"] = str(save_tiny_model(folder / "pretrained", "chronos-2"))
+    if kind == "trees_on_series":
+        settings["train"] |= {"audit": False, "learning_rate": 0.01}
+    return settings
 
 
 def write_job(folder, kind):
     """Returns the rows that a forecast has."""
     train = {"batch_size": 24, "max_steps": ENDLESS, "checkpoint_every": 7, "audit": True}
     scale = {"workers": 2, "use_gpu": False, "cpus_per_worker": 1}
-    if kind == "tft":
-        settings = job_settings(folder, write_files(sales_frame(), folder / "data"), train=train, scale=scale)
-        settings["data"]["time_varying_known_categoricals"] = settings["data"]["time_varying_known_reals"] = []
+    if kind in ON_SALES:
+        settings = sales_settings(folder, kind, train, scale)
     else:
         shutil.copytree(JOBS, folder / "jobs")
         write_sensors(folder / "example-data/sensors", files=2, columns=3, longest=700)
@@ -43,7 +69,7 @@ def write_job(folder, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [*built_in_kinds(), "own_module"])
+@pytest.mark.parametrize("kind", [*TRAINED_KINDS, "own_module", "trees_on_series", "two_targets"])
 def test_a_killed_run_resumes_to_the_weights_of_an_undisturbed_one_and_predicts(rig, kind):
     rows = write_job(rig.folder, kind)
     rig.up(1, cpus=3)
@@ -56,7 +82,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_undisturbed_one_and_predicts(
     rig.train(limit, "name=calm")
     assert rig.summary["workers_by_start"] == [2, 2, 2]
     assert_same_arrays(last_checkpoint(rig.run).weights, last_checkpoint(calm).weights)
-    if kind != "xgboost":
+    if kind not in ("xgboost", "trees_on_series"):
         pd.testing.assert_frame_equal(batches_of(rig.run), batches_of(calm))
         assert not batches_of(rig.run).drop(columns="step").duplicated().any()
     rig.command("predict", rig.run, "--out", "out", "--address", rig.cluster.address)

@@ -78,4 +78,4 @@ def test_a_broken_entry_point_is_explained_and_harms_no_other_kind(install, tmp_
 
 
 def test_the_built_in_kinds_are_those_that_a_job_may_name():
-    assert built_in_kinds() == ["mlp", "patch", "tft", "xgboost"]
+    assert built_in_kinds() == ["chronos", "deepar", "ensemble", "mlp", "nhits", "patch", "tft", "tide", "xgboost"]

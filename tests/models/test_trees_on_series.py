@@ -28,7 +28,9 @@ def trees_job(frame, folder, name="run", **sections):
         "model": {"kind": "xgboost", "quantiles": [0.1, 0.5, 0.9], "max_depth": 4, "max_rows": 16_000},
         "train": {"max_steps": 4, "learning_rate": 0.3},
     }
-    return demand_job(frame, folder, name, **sections | {key: defaults[key] | sections.get(key, {}) for key in defaults})
+    return demand_job(
+        frame, folder, name, **sections | {key: defaults[key] | sections.get(key, {}) for key in defaults}
+    )
 
 
 def train(frame, folder, name="run", **sections):
@@ -83,7 +85,7 @@ def test_the_exports_give_its_forecasts_in_plain_xgboost(run):
 @pytest.mark.parametrize("transformation", ["none", "log1p"])
 def test_the_features_are_those_of_a_plain_loop(tmp_path, transformation):
     frame = SALES[(SALES.shop == 0) & (SALES.date != day(100))]
-    data = {"gaps": "mask", "lags": {"sales": [35]}, "transformation": transformation}
+    data = {"gaps": "mask", "lags": {"sales": [35]}, "transformation": transformation, "calendar": ["day_of_month"]}
     prepared = Prepared(trees_job(frame, tmp_path, data=data))
     features = Features.of(prepared.job, prepared.cache.encoders(), prepared.manifest.grid)
     windows, step = prepared.windows("validation"), 2
@@ -108,6 +110,7 @@ def test_the_features_are_those_of_a_plain_loop(tmp_path, transformation):
             "sales_zeros_28": (past.dropna() == 0).mean(),
             "sales_steps_since_nonzero": 111 - max(past.index[past > 0], default=83),
             "sales_steps_observed": 27,
+            "day_of_month": pd.Timestamp(day(112 + step)).day,
             "price": price,
             "price_to_last": (price - last_price) / (price + last_price),
         }
@@ -141,6 +144,12 @@ def test_the_sample_is_the_same_for_any_number_of_workers(tmp_path, max_rows):
     assert alone["target"].size == min(max_rows, 48 * 78 * HORIZON)
     steps = alone["features"][..., list(features.describe()).index("horizon")]
     assert np.bincount(steps.astype(int).ravel())[1:] == pytest.approx(steps.size / HORIZON, rel=0.25)
+
+
+def test_a_static_with_too_many_labels_is_no_feature(tmp_path):
+    prepared = Prepared(trees_job(SALES, tmp_path, model={"max_static_labels": 3}))
+    types = Features.of(prepared.job, prepared.cache.encoders(), prepared.manifest.grid).describe()
+    assert [name for name in types if types[name] == "c"] == ["family", "day_of_week"]
 
 
 def test_a_resumed_run_has_the_trees_of_an_undisturbed_one(tmp_path):

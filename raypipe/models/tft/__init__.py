@@ -1,1 +1,1 @@
-"""pytorch-forecasting's TemporalFusionTransformer. No other package imports pytorch-forecasting."""
+"""pytorch-forecasting's TemporalFusionTransformer."""

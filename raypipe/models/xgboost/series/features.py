@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from raypipe.dataset.encoders import Encoders, Scaler
+from raypipe.dataset.encoders import Encoders
 from raypipe.dataset.packing import Arrays
 from raypipe.dataset.target.derived_inputs import model_inputs
 from raypipe.dataset.target.profile import TargetProfile
@@ -25,6 +25,8 @@ _LATEST_VALUES = 3
 _SPANS_IN_SEASONS = (1, 2, 4, 8)
 _SPAN_WITHOUT_SEASON = 3
 _RECENT_SEASONS = 4
+# As labels, these would let the trees pick out single dates, and learn their noise.
+_ORDERED_CALENDAR_FEATURES = ("month", "week_of_year", "day_of_year", "day_of_month", "hour", "minute")
 _ROUNDING_ERROR = 1e-9
 _FLOAT32_LIMIT = 1e30  # xgboost refuses an infinite feature
 
@@ -52,7 +54,7 @@ class Features:
 
     job: Job
     inputs: Inputs
-    scalers: dict[str, Scaler]
+    encoders: Encoders
     profile: TargetProfile
     season: int  # 1 if there is none
 
@@ -62,7 +64,7 @@ class Features:
         assert encoders.profile is not None
         season = encoders.profile.season or (grid.season if job.data.season == "auto" else 1)
         fits = season <= job.window.max_encoder_length
-        return cls(job, model_inputs(job, encoders.profile), encoders.scalers, encoders.profile, season if fits else 1)
+        return cls(job, model_inputs(job, encoders.profile), encoders, encoders.profile, season if fits else 1)
 
     def describe(self) -> dict[str, str]:
         """Name the features in order, each with its type in xgboost: `c` for labels, and `q` for numbers."""
@@ -151,11 +153,15 @@ class Features:
             return np.take_along_axis(values, steps, axis=1)
 
         for column, name in enumerate(inputs.static_categoricals):
-            yield Feature(name, batch["static_cat"][:, column], "label")
+            if len(self.encoders.vocabularies[name]) <= SeriesSettings.of(self.job).max_static_labels:
+                yield Feature(name, batch["static_cat"][:, column], "label")
         for column, name in enumerate(inputs.static_reals):
             yield Feature(name, self._in_own_units(name, batch["static_real"][:, column]))
         for column, name in enumerate(inputs.varying_categoricals):
-            if name in inputs.known_categoricals:
+            if inputs.calendar.get(name) in _ORDERED_CALENDAR_FEATURES:
+                numbers = np.array([np.nan, *self.encoders.vocabularies[name].to_pylist()], float)  # by code
+                yield Feature(name, numbers[at_steps(batch["future_cat"][..., column])])
+            elif name in inputs.known_categoricals:
                 yield Feature(name, at_steps(batch["future_cat"][..., column]), "label")
             else:
                 yield Feature(f"{name}_last", batch["last_cat"][:, column], "label")
@@ -180,7 +186,7 @@ class Features:
 
     def _in_own_units(self, name: str, standardised: np.ndarray) -> np.ndarray:
         """Undo the standardisation. What it leaves of a 0 becomes 0 again, which a relative change needs."""
-        mean, deviation = self.scalers[self.inputs.source_of(name)]
+        mean, deviation = self.encoders.scalers[self.inputs.source_of(name)]
         values = standardised.astype(np.float64) * deviation + mean
         return np.where(np.abs(values) < np.finfo(np.float32).resolution * abs(mean), 0, values)
 
@@ -190,7 +196,7 @@ class Features:
             "past_target": np.zeros((1, history)),
             "past_real": np.zeros((1, history, len(inputs.varying_reals))),
             "last_cat": np.zeros((1, len(inputs.varying_categoricals))),
-            "future_cat": np.zeros((1, 1, len(inputs.known_categoricals))),
+            "future_cat": np.zeros((1, 1, len(inputs.known_categoricals)), np.int32),
             "future_real": np.zeros((1, 1, len(inputs.known_reals))),
             "static_cat": np.zeros((1, len(inputs.static_categoricals))),
             "static_real": np.zeros((1, len(inputs.static_reals))),

@@ -14,7 +14,7 @@ from raypipe.job.values import PositiveCount
 from raypipe.job.window import WindowSettings
 from raypipe.models.xgboost.settings import check_any_layout
 
-OWN_KEYS = {"quantiles", "loss_scale", "max_rows"}  # the other keys are xgboost's
+OWN_KEYS = {"quantiles", "loss_scale", "max_rows", "max_static_labels"}  # the other keys are xgboost's
 _WITH_LOG_LINK = ("reg:tweedie", "count:poisson")
 
 
@@ -36,6 +36,8 @@ class SeriesSettings(ModelSettings):
     """How much a large series counts in the loss: `balanced`, `units` or `free`, as for a TFT."""
     max_rows: Annotated[PositiveCount, Field(ge=100)] = 3_000_000
     """The most [points](trees.md#the-sample) to train on. Time and memory follow it."""
+    max_static_labels: PositiveCount = 1000
+    """A static categorical with more labels than this is no feature, since the trees would learn each label's noise."""
     max_depth: Annotated[int, Field(ge=0)] = 8
     """xgboost's greatest depth of a tree."""
     min_child_weight: Annotated[float, Field(ge=0)] = 50
