@@ -153,8 +153,8 @@ class DataSettings(Section):
     """
     season: Annotated[Literal["auto"] | Annotated[int, Field(ge=2)] | None, Tag.SERIES_ONLY, Tag.NETWORK_INPUT] = "auto"
     """The number of time steps in a [season](demand.md#lags-and-seasons). The target's values at the same point of
-    earlier seasons become known inputs. `auto` gives a TFT or trees the frequency's usual season if the series repeat with it,
-    and `null` turns that off.
+    earlier seasons become known inputs. `auto` gives a TFT or trees the frequency's usual season if the series repeat
+    with it, and `null` turns that off.
     """
     domain: Annotated[Domain, Affects.TRAINING, Tag.SERIES_ONLY] = "auto"
     """Which [values a forecast may take](demand.md#zeros-and-counts).
