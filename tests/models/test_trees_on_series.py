@@ -110,7 +110,7 @@ def test_the_features_are_those_of_a_plain_loop(tmp_path, transformation):
             "sales_zeros_28": (past.dropna() == 0).mean(),
             "sales_steps_since_nonzero": 111 - max(past.index[past > 0], default=83),
             "sales_steps_observed": 27,
-            "day_of_month": pd.Timestamp(day(112 + step)).day,
+            "day_of_month": 24,  # the 24th of April, and the 17th to the 23rd too
             "price": price,
             "price_to_last": (price - last_price) / (price + last_price),
         }

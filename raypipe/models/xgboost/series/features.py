@@ -25,8 +25,9 @@ _LATEST_VALUES = 3
 _SPANS_IN_SEASONS = (1, 2, 4, 8)
 _SPAN_WITHOUT_SEASON = 3
 _RECENT_SEASONS = 4
-# As labels, these would let the trees pick out single dates, and learn their noise.
-_ORDERED_CALENDAR_FEATURES = ("month", "week_of_year", "day_of_year", "day_of_month", "hour", "minute")
+# The calendar features that are numbers, and the steps in which the trees see each. With the weekday, the exact day of
+# the month would let them pick out single dates, and learn the noise that all series share on those.
+_CALENDAR_STEPS = {"month": 1, "week_of_year": 1, "day_of_year": 1, "day_of_month": 8, "hour": 1, "minute": 1}
 _ROUNDING_ERROR = 1e-9
 _FLOAT32_LIMIT = 1e30  # xgboost refuses an infinite feature
 
@@ -158,9 +159,10 @@ class Features:
         for column, name in enumerate(inputs.static_reals):
             yield Feature(name, self._in_own_units(name, batch["static_real"][:, column]))
         for column, name in enumerate(inputs.varying_categoricals):
-            if inputs.calendar.get(name) in _ORDERED_CALENDAR_FEATURES:
+            if step := _CALENDAR_STEPS.get(inputs.calendar.get(name, "")):
                 numbers = np.array([np.nan, *self.encoders.vocabularies[name].to_pylist()], float)  # by code
-                yield Feature(name, numbers[at_steps(batch["future_cat"][..., column])])
+                rounded_up = np.ceil(numbers / step) * step
+                yield Feature(name, rounded_up[at_steps(batch["future_cat"][..., column])])
             elif name in inputs.known_categoricals:
                 yield Feature(name, at_steps(batch["future_cat"][..., column]), "label")
             else:
