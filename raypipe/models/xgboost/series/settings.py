@@ -49,7 +49,7 @@ class SeriesSettings(ModelSettings):
     tree_method: Literal["hist"] = "hist"
     """xgboost's method, which is the one that works in external memory."""
 
-    train_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 0.1, "max_steps": 200}
+    train_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 0.1, "max_steps": 150}
     takes_derived_inputs: ClassVar[bool] = True
 
     @classmethod
