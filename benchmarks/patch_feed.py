@@ -12,9 +12,9 @@ import torch
 from examples import ROOT, make_data
 
 import raypipe
-from raypipe.cluster.blocks import hold_blocks
 from raypipe.cluster.connect import connect
-from raypipe.cluster.windowing import stream_on_ray, task_bytes
+from raypipe.cluster.data.blocks import hold_blocks
+from raypipe.cluster.data.windowing import stream_on_ray, task_bytes
 from raypipe.commands.prepare import check_source
 from raypipe.dataset.cache import Cache
 from raypipe.models.kind import kind_of

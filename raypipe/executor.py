@@ -1,4 +1,4 @@
-"""Where the stages of a command run: in this process, or as Ray Data tasks (`cluster/executor.py`)."""
+"""Where the stages of a command run: in this process, or as Ray Data tasks (`cluster/data/executor.py`)."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

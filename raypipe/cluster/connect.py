@@ -12,7 +12,7 @@ from pathlib import Path
 import ray
 
 from raypipe.cluster import node_checks, nodes, ray_private
-from raypipe.cluster.blocks import HeldBlocks, hold_blocks
+from raypipe.cluster.data.blocks import HeldBlocks, hold_blocks
 from raypipe.cluster.gpus import probe
 from raypipe.cluster.gpus.choice import Tell, leave_out, wants_gpus
 from raypipe.cluster.gpus.survey import GpuSurvey

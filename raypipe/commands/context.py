@@ -109,7 +109,7 @@ class CommandContext:
     @contextmanager
     def _executor_on(self, cluster: "Cluster") -> Iterator[Executor]:
         from raypipe.cluster import node_checks
-        from raypipe.cluster.executor import RayDataExecutor
+        from raypipe.cluster.data.executor import RayDataExecutor
 
         if cluster.is_private:
             yield RayDataExecutor()

@@ -124,7 +124,7 @@ def _write_frame(frame: Frame, folder: Location) -> None:
 
 
 def _write_ray_dataset(dataset: Frame, folder: Location) -> int:
-    from raypipe.cluster.user_dataset import write_blocks
+    from raypipe.cluster.data.user_dataset import write_blocks
 
     file_count = write_blocks(dataset, partial(_write_part, folder))
     found = sum(file.name.endswith(".parquet") for file in folder.children())

@@ -23,9 +23,10 @@ def describe_win(gain: float) -> str:
 def align_columns(rows: list[list[str]]) -> list[str]:
     """Lay out a table as lines of text, with the first column aligned left and the others aligned right."""
     label_width = max(len(row[0]) for row in rows) + 1
+    width = max(_COLUMN_WIDTH, *(len(cell) + 1 for row in rows for cell in row[1:]))
     lines = []
     for label, *cells in rows:
-        lines.append(label.ljust(label_width) + "".join(cell.rjust(_COLUMN_WIDTH) for cell in cells))
+        lines.append(label.ljust(label_width) + "".join(cell.rjust(width) for cell in cells))
     return lines
 
 

@@ -39,7 +39,7 @@ def is_frame(data: object) -> bool:
 
 
 def arrow_slices(frame: Frame) -> Iterator[pa.Table]:
-    """Yield a frame's rows in order, in tables of a bounded size. A Ray data set is left to `cluster.user_dataset`."""
+    """Yield a frame's rows in order, in tables of a bounded size. A Ray data set is left to `cluster`."""
     if _is_a(frame, "polars", "LazyFrame"):
         yield from map(to_arrow, frame.collect_batches(chunk_size=_ROWS_PER_STREAMED_BATCH))
     elif isinstance(frame, pa.RecordBatchReader):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raypipe.cluster import ray_tune
-from raypipe.cluster.blocks import HeldBlocks
+from raypipe.cluster.data.blocks import HeldBlocks
 from raypipe.cluster.ray_tune import Report
 from raypipe.dataset.cache import Manifest
 from raypipe.errors import RaypipeError

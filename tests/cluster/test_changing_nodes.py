@@ -15,9 +15,10 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 
 import raypipe
 from raypipe import InputError, RaypipeError
-from raypipe.cluster import blocks, node_checks, nodes
+from raypipe.cluster import node_checks, nodes
 from raypipe.cluster.connect import connect
-from raypipe.cluster.executor import RayDataExecutor, one_block_each
+from raypipe.cluster.data import blocks
+from raypipe.cluster.data.executor import RayDataExecutor, one_block_each
 from raypipe.dataset import gather
 from tests.cluster.changing import OWN_DISK, changing_cluster, when_told
 from tests.helpers import Prepared, job_for, predict_here, sales_frame, write_forecasts

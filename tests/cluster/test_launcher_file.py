@@ -14,7 +14,7 @@ from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 from ray.scripts.scripts import start
 
-from raypipe.cluster.windowing import WINDOWING_RESOURCE
+from raypipe.cluster.data.windowing import WINDOWING_RESOURCE
 from tests.cluster.aws import BUCKET, OFFICE, ROOT, TEMPLATE, WHEEL, mock_account, recorded_calls
 from tests.cluster.pins import PINS
 

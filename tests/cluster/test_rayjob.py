@@ -12,8 +12,8 @@ from ray.scripts.scripts import start
 
 from raypipe import Job
 from raypipe.cli import app
+from raypipe.cluster.data.windowing import WINDOWING_RESOURCE
 from raypipe.cluster.sizing import Node, size_joined
-from raypipe.cluster.windowing import WINDOWING_RESOURCE
 from tests.cluster.kuberay import check_built_in, mistakes_in
 from tests.cluster.pins import PINS
 from tests.helpers import sales_frame, write_files

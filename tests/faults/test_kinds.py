@@ -46,7 +46,7 @@ def sales_settings(folder, kind, train, scale):
     if kind == "chronos":
         from tests.models.tiny_chronos import save_tiny_model
 
-        settings["model"]["pretrained"] = str(save_tiny_model(folder / "pretrained", "chronos-2"))
+        settings["model"]["pretrained"] = str(save_tiny_model(folder / "pretrained", "2"))
     if kind == "trees_on_series":
         settings["train"] |= {"audit": False, "learning_rate": 0.01}
     return settings

@@ -9,8 +9,8 @@ import psutil
 import pytest
 import yaml
 
-from raypipe.cluster import windowing
-from raypipe.cluster.blocks import hold_blocks
+from raypipe.cluster.data import windowing
+from raypipe.cluster.data.blocks import hold_blocks
 from raypipe.models.kind import kind_of
 from raypipe.windows.stream import stream_in_process
 from tests.faults.rig import windowing_processes

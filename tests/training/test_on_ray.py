@@ -9,9 +9,9 @@ import pytest
 import ray
 
 import raypipe
-from raypipe.cluster.blocks import hold_blocks
 from raypipe.cluster.connect import connect
-from raypipe.cluster.windowing import stream_on_ray
+from raypipe.cluster.data.blocks import hold_blocks
+from raypipe.cluster.data.windowing import stream_on_ray
 from raypipe.commands.prepare import check_source
 from raypipe.dataset import blocks
 from raypipe.dataset.cache import Cache

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import override
 
-from raypipe.cluster.blocks import HeldBlocks
 from raypipe.cluster.connect import Cluster
+from raypipe.cluster.data.blocks import HeldBlocks
 from raypipe.cluster.mailbox import Mailbox
 from raypipe.cluster.ray_private import store_traffic
 from raypipe.cluster.sizing import estimate_training_bytes

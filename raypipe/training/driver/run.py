@@ -39,7 +39,7 @@ from raypipe.units import format_count
 from raypipe.windows.schedule import StepSchedule
 
 if TYPE_CHECKING:
-    from raypipe.cluster.blocks import HeldBlocks
+    from raypipe.cluster.data.blocks import HeldBlocks
 
 
 # Feeds the trackers for a block, which trains on from this step. The step is None if there is nothing left to do.

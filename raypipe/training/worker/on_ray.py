@@ -14,8 +14,9 @@ from typing import Any
 import psutil
 from typing_extensions import override
 
-from raypipe.cluster import nodes, ray_torch, windowing
-from raypipe.cluster.blocks import HeldBlocks
+from raypipe.cluster import nodes, ray_torch
+from raypipe.cluster.data import windowing
+from raypipe.cluster.data.blocks import HeldBlocks
 from raypipe.cluster.gauges import Gauges
 from raypipe.cluster.mailbox import Mailbox, Superseded
 from raypipe.cluster.ray_train import worker_place

@@ -13,8 +13,8 @@ import ray
 import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 
-from raypipe.cluster.blocks import HeldBlocks
-from raypipe.cluster.executor import one_block_each
+from raypipe.cluster.data.blocks import HeldBlocks
+from raypipe.cluster.data.executor import one_block_each
 from raypipe.cluster.nodes import this_node_id, unreserved_actor_on
 from raypipe.cluster.ray_private import rest_while_ahead_callback
 from raypipe.dataset.packing import pack

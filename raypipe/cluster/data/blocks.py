@@ -13,7 +13,7 @@ from itertools import accumulate
 import pyarrow as pa
 import ray
 
-from raypipe.cluster.executor import one_block_each
+from raypipe.cluster.data.executor import one_block_each
 from raypipe.cluster.ray_private import call_while_executing, start_data_services
 from raypipe.dataset.cache import Cache, Manifest
 from raypipe.dataset.packing import Arrays, unpack
