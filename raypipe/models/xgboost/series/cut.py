@@ -1,5 +1,6 @@
 """Cuts the windows that the trees' features are made from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,11 @@ from raypipe.windows.cut import WindowCutter, copy_stretches
 
 _BYTES_PER_TARGET = 8
 _BYTES_PER_INPUT = 4
-_UNDO_TRANSFORMATION = {"none": np.asarray, "log1p": np.expm1, "softplus": lambda level: np.logaddexp(0, level)}
+_UNDO_TRANSFORMATION: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "none": np.asarray,
+    "log1p": np.expm1,
+    "softplus": lambda level: np.logaddexp(0, level),
+}
 
 
 @dataclass(frozen=True)
