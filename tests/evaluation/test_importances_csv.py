@@ -18,5 +18,5 @@ def test_a_name_is_guarded_in_the_file_and_not_in_the_report(tmp_path, monkeypat
     content = booster.export_importances(SimpleNamespace(features=["Größe", "=1+1"]))
     assert content.decode("utf-8-sig").splitlines()[1].startswith("'=1+1,")
     (tmp_path / IMPORTANCES).write_bytes(content)
-    shown = table_content(RunFolder(Location.of(tmp_path)), SimpleNamespace(targets={}))["importances"]
+    shown = table_content(RunFolder(Location.of(tmp_path)), SimpleNamespace(targets={}, all_scores=[]))["importances"]
     assert shown == {"Features": [("=1+1", 1), ("Größe", 0)]}
