@@ -110,6 +110,11 @@ def _require_tunable(job: Job) -> None:
     if job.validation.length == 0:
         raise InputError("Trials are compared by their validation loss. Raise validation.length.")
     varies_objective = kind_of(job).framework == "xgboost" and "model.objective" in job.tune.space
+    if varies_objective and job.data.layout != "table":
+        raise InputError(
+            "model.objective decides how series are scaled, so trials cannot be compared by their loss. "
+            "Remove it from tune.space. Train a run for each value, and use `raypipe compare`."
+        )
     if varies_objective and "eval_metric" not in job.model.as_given():
         raise InputError("Each model.objective has a loss of its own. Set model.eval_metric, to compare them by.")
 

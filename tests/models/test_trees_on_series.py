@@ -60,6 +60,35 @@ def test_it_evaluates_reports_and_names_its_importances(run):
     assert gains.feature[0] in Path(run.report(verbose=False)).read_text()
 
 
+def test_it_gives_totals_calibrated_intervals_and_what_if(run):
+    items = forecast(run)
+    totals = forecast(run, total_by="shop")
+    np.testing.assert_allclose(totals["mean"], items.groupby(["shop", "date"])["mean"].sum(), rtol=1e-5)
+    assert (totals.p10 < totals["mean"]).all() and (totals["mean"] < totals.p90).all()
+    np.testing.assert_allclose(forecast(run, calibrate=True)["mean"], items["mean"])
+    assert forecast(run, what_if="price*=0.75")["mean"].sum() > 1.1 * items["mean"].sum()
+
+
+def test_a_sample_is_announced(tmp_path, caplog):
+    raypipe.train(trees_job(SALES, tmp_path, model={"max_rows": 1000}, train={"max_steps": 1}))
+    assert "from 1,000 of 26,208 points" in caplog.text
+
+
+def test_a_search_cannot_vary_the_scale_of_the_loss(tmp_path):
+    job = trees_job(
+        SALES, tmp_path, tune={"space": {"model.objective": ["auto", "count:poisson"]}}, scale={"workers": 1}
+    )
+    with pytest.raises(InputError, match="trials cannot be compared"):
+        raypipe.tune(job)
+
+
+@pytest.mark.slow
+def test_a_search_on_ray_finds_that_stumps_are_too_shallow(tmp_path, shared_cluster):
+    sections = {"tune": {"space": {"model.max_depth": [1, 4]}, "trials": 2}, "scale": {"workers": 1, "use_gpu": False}}
+    best = raypipe.tune(trees_job(SALES, tmp_path, model={"max_depth": 1}, train={"max_steps": 8}, **sections))
+    assert best.model.max_depth == 4
+
+
 def test_no_target_from_the_origin_on_is_an_input(run):
     changed = SALES.assign(sales=SALES.sales.where(SALES.date < day(119), 1000.0))
     pd.testing.assert_frame_equal(run.forecast(changed, day(119)), run.forecast(SALES, day(119)))

@@ -85,7 +85,8 @@ class Kind(ModelKind[Settings]):
             return []
         import torch
 
-        from raypipe.models.stock.building import checkpoint_bytes, stock_weights
+        from raypipe.models.stock.building import stock_weights
+        from raypipe.models.stock_checkpoint import checkpoint_bytes
 
         with torch.random.fork_rng(devices=[]):  # building a model draws from the caller's random numbers
             model = stock_class.build(stock_class.description(saved.encoders), saved.series)

@@ -40,7 +40,7 @@ class StockKind(ModelKind[Settings]):
     def exports(self, saved: SavedModel) -> list[bytes]:
         import torch
 
-        from raypipe.models.stock.building import checkpoint_bytes
+        from raypipe.models.stock_checkpoint import checkpoint_bytes
 
         with torch.random.fork_rng(devices=[]):  # building a model draws from the caller's random numbers
             return [checkpoint_bytes(self.to_stock_model(saved), saved)]

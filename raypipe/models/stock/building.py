@@ -1,12 +1,10 @@
 """Building a stock model, for training or as the content of a checkpoint that needs no raypipe."""
 
-import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import lightning
 import torch
 from torch import Tensor
 
@@ -48,18 +46,3 @@ def _keep_normalised(output: dict[str, Tensor]) -> Tensor:
 def stock_weights(saved: SavedModel) -> dict[str, Tensor]:
     """Return the trained weights by the names that the stock model gives them."""
     return {name.removeprefix(_WEIGHTS_PREFIX): torch.tensor(values) for name, values in saved.weights.items()}
-
-
-def checkpoint_bytes(model: Any, saved: SavedModel) -> bytes:
-    """Make the content of `model.ckpt`, which `load_from_checkpoint` of the model's class reads."""
-    checkpoint = {
-        "state_dict": model.state_dict(),
-        model.CHECKPOINT_HYPER_PARAMS_KEY: dict(model.hparams),
-        "pytorch-lightning_version": lightning.__version__,
-        "epoch": 0,
-        "global_step": saved.card.weights_step,
-    }
-    model.on_save_checkpoint(checkpoint)
-    content = io.BytesIO()
-    torch.save(checkpoint, content)
-    return content.getvalue()

@@ -1,10 +1,8 @@
 """A trained model as stock pytorch-forecasting objects, which need no raypipe to load or run."""
 
-import io
 from dataclasses import replace
 from typing import Any
 
-import lightning
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -72,22 +70,6 @@ def _arguments_for_several_targets(job: Job) -> dict[str, Any]:
         "loss": MultiLoss([QuantileLoss(quantiles) for _ in targets]),
         "output_size": [len(quantiles)] * len(targets),
     }
-
-
-def checkpoint_bytes(saved: SavedModel) -> bytes:
-    """Make the content of `model.ckpt`, which `TemporalFusionTransformer.load_from_checkpoint` reads."""
-    model = to_stock_model(saved)
-    checkpoint = {
-        "state_dict": model.state_dict(),
-        model.CHECKPOINT_HYPER_PARAMS_KEY: dict(model.hparams),
-        "pytorch-lightning_version": lightning.__version__,
-        "epoch": 0,
-        "global_step": saved.card.weights_step,
-    }
-    model.on_save_checkpoint(checkpoint)
-    content = io.BytesIO()
-    torch.save(checkpoint, content)
-    return content.getvalue()
 
 
 def to_stock(

@@ -97,6 +97,7 @@ class Kind(MeanAndQuantileKind[Settings]):
 
     @override
     def exports(self, saved: SavedModel) -> list[bytes]:
-        from raypipe.models.tft.export import checkpoint_bytes
+        from raypipe.models.stock_checkpoint import checkpoint_bytes
+        from raypipe.models.tft.export import to_stock_model
 
-        return [checkpoint_bytes(saved)]
+        return [checkpoint_bytes(to_stock_model(saved), saved)]

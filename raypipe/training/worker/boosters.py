@@ -28,6 +28,7 @@ from raypipe.models.xgboost.series.features import Features
 from raypipe.models.xgboost.series.pages import PageFiles
 from raypipe.models.xgboost.series.sample import Sample
 from raypipe.models.xgboost.series.settings import SeriesSettings
+from raypipe.training.events import Warned
 from raypipe.training.worker.host import WorkerConfig, WorkerHost
 
 _BEST_LOSS = "best_loss"
@@ -77,6 +78,10 @@ class BoosterSetup:
         job, manifest, host = self.config.job, self.config.manifest, self.host
         settings, features = SeriesSettings.of(job), Features.of(job, self.config.cache.encoders(), manifest.grid)
         sample, types = Sample.of(features, manifest, host.rank, host.ranks, host.task_bytes), features.describe()
+        points = sample.schedule.plan.windows_per_epoch * job.window.max_prediction_length
+        if sample.training_rows < points and not self.weights:
+            used = f"{sample.training_rows:,} of {points:,} points"
+            host.tell(Warned(f"The trees learn from {used}. To use more, raise model.max_rows."))
         rows_folder = self.folder / "rows"
         rows_folder.mkdir()
         with closing(host.open_stream(sample.schedule, sample.tasks())) as stream:

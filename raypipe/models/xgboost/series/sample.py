@@ -137,6 +137,11 @@ class Sample:
         counts = np.diff(np.minimum(np.cumsum(whole.validation_counts), sizes["validation"].windows), prepend=0)
         return cls(replace(whole, last_step=batches, validate_every=None, validation_counts=counts), sizes)
 
+    @property
+    def training_rows(self) -> int:
+        """Count the training rows of all ranks."""
+        return self.schedule.plan.windows_before(self.schedule.last_step) * self.sizes["training"].steps
+
     def share_for_quantiles(self, split: Split, max_rows: int) -> float:
         """Return the share of the split's sample that the booster of the quantiles sees."""
         return min(QUANTILE_SHARE * max_rows / max(self.sizes[split].rows, 1), 1)
