@@ -135,7 +135,8 @@ def checkout(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_examples_on_a_users_own_data_run(checkout):
+def test_the_examples_on_a_users_own_data_run(checkout, monkeypatch):
+    monkeypatch.setattr("raypipe.guessing.guess._LIMITS_FOR_SMALL_DATA", {"max_steps": 20})  # here a step is an epoch
     frame = sales_frame((180,) * 4).rename(columns={"shop": "store", "item": "product"})
     frame["sales"] = frame.sales.where(frame.date <= frame.date.max() - pd.Timedelta(days=28))
     write_files(
