@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from raypipe.errors import InputError
 from raypipe.guessing.job_yaml import Settings, unwrap_single
 from raypipe.job import Job
-from raypipe.job.data import DataSettings
+from raypipe.job.data import DataSettings, Layout
 from raypipe.job.file import apply_override
 from raypipe.job.kinds import settings_class
-from raypipe.job.labels import LabelModelSettings
+from raypipe.job.model import ModelSettings
 from raypipe.job.section import Affects
 from raypipe.job.values import as_list
 
@@ -37,21 +37,13 @@ class Given:
         """List the given targets."""
         return list(map(str, as_list(self.data.get("target"))))
 
-    @property
-    def takes_inputs(self) -> bool:
-        """Tell whether the kind of model sees other columns than the target."""
+    def model(self, layout: Layout) -> type[ModelSettings]:
+        """Return the settings class of the kind of model, which says what that kind takes."""
+        default_kind = "mlp" if layout == "table" else "tft"
         try:
-            return settings_class(self.section("model").get("kind", "tft")).takes_inputs
+            return settings_class(self.section("model").get("kind", default_kind), layout)
         except ValueError:  # the job's own check explains a wrong kind
-            return True
-
-    @property
-    def takes_labels(self) -> bool:
-        """Tell whether the kind of model, on a table, takes `data.categoricals`."""
-        try:
-            return issubclass(settings_class(self.section("model").get("kind", "mlp"), "table"), LabelModelSettings)
-        except ValueError:
-            return True
+            return settings_class(default_kind, layout)
 
     def section(self, name: str) -> Settings:
         """Return the given keys of one section. The job's own check refuses a section that has no keys."""

@@ -39,7 +39,7 @@ def format_job(guessed: Settings, given: Settings, notes: list[str], rows_seen: 
     `notes` become comments at the end of the `data` section. `rows_seen` says what the guesses were made from, and
     `verdict` how they fared in a trial.
     """
-    columns_with_given_role = {str(name) for role in _ROLES for name in as_list(given["data"].get(role))}
+    columns_with_given_role = columns_with_role(given["data"])
     lines = [
         f"# From {rows_seen}. Check each guess, and then run: raypipe train THIS_FILE",
         *_format_comment(verdict, ""),
@@ -54,6 +54,11 @@ def format_job(guessed: Settings, given: Settings, notes: list[str], rows_seen: 
         if section == "data":
             lines += [line for note in notes for line in _format_comment(note, _INDENT)]
     return "\n".join(lines) + "\n"
+
+
+def columns_with_role(data: Settings) -> set[str]:
+    """Collect the columns that these keys under `data` name as inputs or as the weight."""
+    return {str(name) for role in _ROLES for name in as_list(data.get(role))}
 
 
 def _format_comment(text: str, indent: str) -> list[str]:

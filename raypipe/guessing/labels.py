@@ -5,6 +5,7 @@ import pandas as pd
 from raypipe.guessing.clues import has_dates, split_words
 from raypipe.guessing.given import Given
 from raypipe.guessing.sample import Sample
+from raypipe.job.labels import LabelModelSettings
 from raypipe.job.values import as_list
 
 _CLASS_NAMES = (["target"], ["y"], ["label"], ["class"])  # as `split_words` gives them
@@ -13,9 +14,13 @@ _MAX_LABELS = 10_000
 _MIN_ROWS_PER_LABEL = 2  # with fewer, it is an id or free text
 
 
+def _model_takes_labels(given: Given) -> bool:
+    return issubclass(given.model("table"), LabelModelSettings)
+
+
 def find_label_columns(sample: Sample, candidates: list[str], given: Given) -> list[str]:
     """Choose the columns of text whose values repeat. If the user has listed the inputs, only those may be chosen."""
-    if not given.takes_labels:
+    if not _model_takes_labels(given):
         return []
     if "categoricals" in given.data:
         return [name for name in candidates if name in map(str, as_list(given.data["categoricals"]))]
@@ -42,7 +47,7 @@ def holds_text(sample: Sample, name: str) -> bool:
 def holds_classes(sample: Sample, target: str, given: Given) -> bool:
     """Tell whether a target has words, booleans, or only 0 and 1, and the user has chosen no loss for numbers."""
     model = given.section("model")
-    if target not in sample.frame or not given.takes_labels:
+    if target not in sample.frame or not _model_takes_labels(given):
         return False
     if model.get("loss", model.get("objective")) not in _CLASS_LOSSES:
         return False

@@ -35,7 +35,9 @@ def add_series_guesses(guess: Guess, sample: Sample, structure: Structure, origi
         known = future.move_known_inputs(sample.frame, data)
         inputs = f", and show that these inputs are known in advance: {format_names(known)}" if known else ""
         guess.notes.append(f"The rows after the last targets give a horizon of {future.horizon:,}{inputs}.")
-    elif any(role.startswith("time_varying") for role in data):
+    elif any(role.startswith("time_varying") for role in data) and not any(
+        "_known_" in key for key in guess.given.data
+    ):
         guess.notes.append(
             "No column of the data is taken to be known in the future. Move those that are, such as planned prices, "
             "to time_varying_known_reals or time_varying_known_categoricals."

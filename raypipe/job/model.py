@@ -38,6 +38,8 @@ class ModelSettings(Section):
     """Whether `data.normalize` defaults to `window` where the history is long enough."""
     takes_inputs: ClassVar[bool] = True
     """Whether it sees other columns than the target. If not, `raypipe init` gives it none."""
+    takes_unknown_inputs: ClassVar[bool] = True
+    """Whether it can have inputs that only the history has, beside the target. If not, `raypipe init` gives it none."""
     takes_derived_inputs: ClassVar[bool] = False
     """Whether raypipe adds inputs where the data calls for them: earlier seasons, and a flag for missing targets."""
     takes_several_targets: ClassVar[bool] = False

@@ -148,6 +148,26 @@ def test_counts_without_their_zero_rows_get_the_job_of_the_whole_file_with_gaps_
     assert jobs["sold"].window == jobs["whole"].window
 
 
+@pytest.mark.parametrize(("kind", "steps"), [("xgboost", 150), ("chronos", 0), ("nhits", 2000)])
+def test_a_kind_keeps_its_own_number_of_steps(tmp_path, kind, steps):
+    shop_sales().to_parquet(path := tmp_path / "sales.parquet")
+    job = raypipe.Job(**yaml.safe_load(raypipe.init(path, [f"model.kind={kind}", "data.target=sales"])))
+    assert job.train.max_steps == steps
+
+
+@pytest.mark.parametrize("kind", ["tide", "deepar"])
+def test_a_kind_that_needs_known_inputs_gets_no_others(tmp_path, kind):
+    sales = shop_sales()
+    sales.assign(visits=sales.sales * 3 + 1, cost=sales.sales + 0.5).to_parquet(path := tmp_path / "sales.parquet")
+    given = ["data.target=sales", "data.time_varying_known_reals=[cost]"]
+    assert "visits" in raypipe.Job(**yaml.safe_load(raypipe.init(path, given))).data.time_varying_unknown_reals
+    text = raypipe.init(path, [*given, f"model.kind={kind}"])
+    job = raypipe.Job(**yaml.safe_load(text))
+    assert job.data.time_varying_known_reals == ["cost"] and not job.data.time_varying_unknown_reals
+    note = next(line for line in text.splitlines() if "known in advance:" in line)
+    assert "'visits'" in note and "'cost'" not in note
+
+
 def test_the_patch_model_gets_no_inputs(tmp_path):
     shop_sales().to_parquet(path := tmp_path / "sales.parquet")
     job = raypipe.Job(**yaml.safe_load(raypipe.init(path, ["model.kind=patch", "data.target=sales"])))

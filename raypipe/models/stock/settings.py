@@ -24,8 +24,6 @@ class StockSettings(ModelSettings):
 
     prefers_window_normalization: ClassVar[bool] = True
     takes_derived_inputs: ClassVar[bool] = True
-    takes_unknown_inputs: ClassVar[bool] = True
-    """Whether the model can have inputs that only the history has, beside the target."""
     train_defaults: ClassVar[dict[str, Any]] = {"average_weights": True}
 
     @override
