@@ -146,6 +146,30 @@ def test_the_features_are_those_of_a_plain_loop(tmp_path, transformation):
         assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4, nan_ok=True)
 
 
+@pytest.mark.parametrize("step", [0, 23, 30])
+def test_hourly_series_are_compared_with_earlier_weeks(tmp_path, step):
+    load = pd.Series(np.random.default_rng(0).normal(50, 5, 500))
+    times = pd.date_range("2024-01-01", periods=len(load), freq="h")
+    pd.DataFrame({"time": times, "load": load}).to_parquet(path := tmp_path / "load.parquet")
+    window = {"max_encoder_length": 340, "max_prediction_length": 48}
+    data = {"path": path, "time": "time", "target": "load"}
+    prepared = Prepared(raypipe.Job(storage=tmp_path, data=data, window=window, model={"kind": "xgboost"}))
+    features = Features.of(prepared.job, prepared.cache.encoders(), prepared.manifest.grid)
+    rows = features.rows(prepared.windows("validation"), np.array([[step]]))
+    found = dict(zip(features.describe(), rows.features[0, 0] * rows.unit.item(), strict=True))
+    origin, baseline = len(load) - 48, rows.baseline.item()
+    point, last_known_at_its_hour = origin + step, origin - 24 + step % 24
+    expected = {
+        "load_week_1": load[point - 168] - baseline,
+        "load_week_2": load[point - 336] - baseline,
+        "load_mean_of_2_weeks": load[[point - 168, point - 336]].mean() - baseline,
+        "load_move_a_week_ago": load[point - 168] - load[last_known_at_its_hour - 168],
+        "load_weekly_change_1": load.diff(168)[origin - 1],
+        "load_weekly_change_24": load.diff(168)[origin - 24 : origin].mean(),
+    }
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("windows", "expected"), [(10, (10, 28)), (100, (100, 10)), (10_000, (500, 2)), (0, (0, 28))], ids=str
 )

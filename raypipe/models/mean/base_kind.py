@@ -4,11 +4,11 @@ from typing import TypeVar
 
 from typing_extensions import override
 
-from raypipe.dataset.target.profile import TargetDomain, TargetProfile
-from raypipe.errors import InputError
+from raypipe.dataset.target.profile import TargetProfile
 from raypipe.job import Job
 from raypipe.job.model import MeanAndQuantileSettings
 from raypipe.models.kind import ModelKind
+from raypipe.models.losses import require_non_negative_targets
 from raypipe.models.output import Output
 
 Settings = TypeVar("Settings", bound=MeanAndQuantileSettings)
@@ -29,16 +29,5 @@ class MeanAndQuantileKind(ModelKind[Settings]):
 
     @override
     def require_suitable_target(self, profile: TargetProfile) -> None:
-        loss = self.settings.loss
-        if loss not in ("negative_binomial", "tweedie"):
-            return
-        for target, own in zip(self.job.data.target_columns, profile.by_target(), strict=True):
-            if own.lowest < 0:
-                raise InputError(
-                    f"model.loss: {loss} needs targets of 0 or more, and {target!r} goes down to {own.lowest:g}. "
-                    "Choose another loss, or clip the target at 0."
-                )
-            if not TargetDomain.of(self.job.data.domain, own).is_non_negative:
-                raise InputError(
-                    f"model.loss: {loss} gives no negative forecast. Remove data.domain, or change the loss."
-                )
+        if self.settings.loss in ("negative_binomial", "tweedie"):
+            require_non_negative_targets(f"model.loss: {self.settings.loss}", self.job.data, profile)

@@ -10,17 +10,12 @@ from raypipe.dataset.encoders import Encoders
 from raypipe.dataset.target.profile import TargetDomain
 from raypipe.job import Job
 from raypipe.job.model import MeanAndQuantileSettings
+from raypipe.models.losses import MAX_ERROR, weight_of_size
 from raypipe.models.output import MEDIAN
 from raypipe.models.tensors import Batch, QuantileModel, in_users_units, quantile_loss, weighted_totals
 
-# With `loss_scale: balanced`, a window counts as this power of its scale, up to a limit in typical scales.
-_BALANCED_POWER = 0.5
-_BALANCED_LIMIT = 30.0
 _MEAN_SHARE = 0.3  # of the gradient, where the loss itself does not train the mean
 _QUANTILE_SHARE = 0.3  # the same for the quantiles
-# The mean learns from an outcome as if it were at most this many scales away, or typical scales if those are larger.
-# A larger jump counts too if it recurs in many series, as the bulk orders of lumpy demand do.
-_MAX_ERROR = 30.0
 _LOWEST_START = 0.05  # in scales: where a positive mean starts from, after a history of zeros
 _TINY = 1e-12
 
@@ -54,7 +49,7 @@ class MeanAndQuantileModel(QuantileModel):
         self.domain = TargetDomain.of(job.data.domain, encoders.profile)
         self.typical_scale = encoders.typical_scale
         recurring_jump = encoders.profile.recurring_jump if encoders.profile else 0.0
-        self._max_error = max(_MAX_ERROR, recurring_jump / self.typical_scale)  # in typical scales
+        self._max_error = max(MAX_ERROR, recurring_jump / self.typical_scale)  # in typical scales
         self._loss_unit = 1.0 if job.data.has_several_targets else self.typical_scale  # targets have no unit in common
 
     @override
@@ -85,11 +80,11 @@ class MeanAndQuantileModel(QuantileModel):
         quantiles, mean_output, *dispersion = self._split(outputs, batch)
         center, scale = batch["target_scale"].split(1, dim=1)  # [window, 1]
         size = scale / self.typical_scale
-        weight = self._weight_of(size)
+        weight = weight_of_size(size, self.settings.loss_scale or self.settings.default_loss_scale)
         of_quantiles = weight / scale * quantile_loss(quantiles, batch["target"], self.quantiles)
         mean = self._mean_in_scales(mean_output, center / scale)
         with torch.no_grad():
-            limit = torch.div(self._max_error, size).clamp(min=_MAX_ERROR)
+            limit = torch.div(self._max_error, size).clamp(min=MAX_ERROR)
             error = torch.addcdiv(mean, batch["target"], scale, value=-1).clamp(-limit, limit)
 
         if self.settings.loss in ("quantile", "mae"):
@@ -118,13 +113,6 @@ class MeanAndQuantileModel(QuantileModel):
         center = center.clamp(min=_LOWEST_START)
         inverse_softplus = center + torch.log(-torch.expm1(-center))
         return nn.functional.softplus(inverse_softplus + output)
-
-    def _weight_of(self, size: Tensor) -> Tensor:
-        """Weigh a window by `model.loss_scale`. `size` is its scale over the typical one."""
-        loss_scale = self.settings.loss_scale or self.settings.default_loss_scale
-        if loss_scale == "balanced":
-            return size.clamp(max=_BALANCED_LIMIT) ** _BALANCED_POWER
-        return size if loss_scale == "units" else torch.ones_like(size)
 
     def _loss_of_mean(
         self, mean: Tensor, outcome: Tensor, dispersion: list[Tensor], scale: Tensor, weight: Tensor

@@ -25,6 +25,7 @@ _LATEST_VALUES = 3
 _SPANS_IN_SEASONS = (1, 2, 4, 8)
 _SPAN_WITHOUT_SEASON = 3
 _RECENT_SEASONS = 4
+_HOURS_IN_DAY, _DAYS_IN_WEEK = 24, 7
 # The calendar features that are numbers, and the steps in which the trees see each. With the weekday, the exact day of
 # the month would let them pick out single dates, and learn the noise that all series share on those.
 _CALENDAR_STEPS = {"month": 1, "week_of_year": 1, "day_of_year": 1, "day_of_month": 8, "hour": 1, "minute": 1}
@@ -146,6 +147,23 @@ class Features:
             changes = history[:, self.season :] - history[:, : -self.season]
             for span in (1, self.season):
                 yield Feature(f"{name}_seasonal_change_{span}", stats.mean_of(changes[:, -span:]), "spread")
+        if self.season % _HOURS_IN_DAY == 0 and seasons >= _DAYS_IN_WEEK:
+            yield from self._of_weeks(history, steps)
+
+    def _of_weeks(self, history: np.ndarray, steps: np.ndarray) -> Iterator[Feature]:
+        """Where the season is a day, look at the same time of earlier weeks, and at how the target moved then."""
+        name, week = self.job.data.target_column, _DAYS_IN_WEEK * self.season
+        weeks = stats.same_phase(history, week, steps)
+        yield Feature(f"{name}_week_1", weeks[:, -1], "amount")
+        if weeks.shape[1] > 1:
+            yield Feature(f"{name}_week_2", weeks[:, -2], "amount")
+            yield Feature(f"{name}_mean_of_{weeks.shape[1]}_weeks", stats.mean_of(weeks), "amount")
+        if history.shape[1] >= week + self.season:
+            day_before = stats.same_phase(history[:, :-week], self.season, steps)[:, -1]
+            yield Feature(f"{name}_move_a_week_ago", weeks[:, -1] - day_before, "spread")
+            changes = history[:, week:] - history[:, :-week]
+            for span in (1, self.season):
+                yield Feature(f"{name}_weekly_change_{span}", stats.mean_of(changes[:, -span:]), "spread")
 
     def _of_inputs(self, batch: Arrays, steps: np.ndarray) -> Iterator[Feature]:
         inputs = self.inputs

@@ -4,10 +4,10 @@ from typing_extensions import override
 
 from raypipe.dataset.encoders import Scaler
 from raypipe.dataset.packing import Arrays
-from raypipe.dataset.target.profile import TargetDomain, TargetProfile
-from raypipe.errors import InputError
+from raypipe.dataset.target.profile import TargetProfile
 from raypipe.job.data import DataSettings
 from raypipe.models.kind import Predictor
+from raypipe.models.losses import require_non_negative_targets
 from raypipe.models.output import Output
 from raypipe.models.saved import SavedModel
 from raypipe.models.xgboost.base_kind import BYTES_PER_ROW, TreeKind, require_xgboost
@@ -41,15 +41,8 @@ class SeriesKind(TreeKind[SeriesSettings]):
     @override
     def require_suitable_target(self, profile: TargetProfile) -> None:
         objective = self.settings.objective
-        if objective == "auto" or not self.settings.has_log_link(profile):
-            return
-        if profile.lowest < 0:
-            raise InputError(
-                f"model.objective: {objective} needs targets of 0 or more, and {self.job.data.target_column!r} goes "
-                f"down to {profile.lowest:g}. Remove the key, or clip the target at 0."
-            )
-        if not TargetDomain.of(self.job.data.domain, profile).is_non_negative:
-            raise InputError(f"model.objective: {objective} gives no negative mean. Remove it, or data.domain.")
+        if objective != "auto" and self.settings.has_log_link(profile):
+            require_non_negative_targets(f"model.objective: {objective}", self.job.data, profile)
 
     @override
     def working_bytes(self, data: DataSettings, windows: int) -> int:

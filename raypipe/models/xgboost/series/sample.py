@@ -17,6 +17,7 @@ from raypipe.dataset.packing import Arrays
 from raypipe.dataset.split import Split
 from raypipe.hashing import derive_seed, mix
 from raypipe.job import Job
+from raypipe.models.losses import MAX_ERROR, weight_of_size
 from raypipe.models.xgboost.series.cut import HistoryCutter
 from raypipe.models.xgboost.series.features import Features
 from raypipe.models.xgboost.series.settings import SeriesSettings
@@ -28,10 +29,6 @@ QUANTILE_SHARE = 0.125  # of `model.max_rows`, since the quantiles grow several 
 _MIN_STEPS_PER_WINDOW = 2
 _WINDOWS_PER_BATCH = 2048
 _VALIDATION_SHARE = 0.25  # of `model.max_rows`
-# As in the networks' losses: how much a large series counts, and how far one outcome may pull, in units.
-_POWER_OF_SIZE = {"balanced": 0.5, "units": 1.0, "free": 0.0}
-_BALANCED_LIMIT = 30.0
-_MAX_ERROR = 30.0
 
 
 @dataclass(frozen=True)
@@ -107,12 +104,11 @@ class PointCutter(Cutter):
 
     def _largest_error(self, unit: np.ndarray) -> np.ndarray:
         profile = self.features.profile
-        return np.maximum(_MAX_ERROR, max(_MAX_ERROR * profile.typical_target[1], profile.recurring_jump) / unit)
+        return np.maximum(MAX_ERROR, max(MAX_ERROR * profile.typical_target[1], profile.recurring_jump) / unit)
 
     def _weight_of(self, unit: np.ndarray) -> np.ndarray:
-        loss_scale = SeriesSettings.of(self.features.job).loss_scale
-        size = unit / self.features.profile.typical_target[1]
-        return (np.minimum(size, _BALANCED_LIMIT) if loss_scale == "balanced" else size) ** _POWER_OF_SIZE[loss_scale]
+        typical_scale = self.features.profile.typical_target[1]
+        return weight_of_size(unit / typical_scale, SeriesSettings.of(self.features.job).loss_scale)
 
 
 @dataclass(frozen=True)

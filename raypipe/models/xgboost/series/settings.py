@@ -36,7 +36,7 @@ class SeriesSettings(ModelSettings):
     """How much a large series counts in the loss: `balanced`, `units` or `free`, as for a TFT."""
     max_rows: Annotated[PositiveCount, Field(ge=100)] = 3_000_000
     """The most [points](trees.md#the-sample) to train on. Time and memory follow it."""
-    max_static_labels: PositiveCount = 1000
+    max_static_labels: PositiveCount = 100
     """A static categorical with more labels than this is no feature, since the trees would learn each label's noise."""
     max_depth: Annotated[int, Field(ge=0)] = 8
     """xgboost's greatest depth of a tree."""
