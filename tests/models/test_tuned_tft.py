@@ -6,6 +6,7 @@ from functools import partial
 from itertools import product
 from unittest import mock
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -16,7 +17,7 @@ from pytorch_forecasting import QuantileLoss, TemporalFusionTransformer
 from raypipe.models.flat import FlatParameters
 from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.models.tft.fused import fused_forward
-from raypipe.models.tft.tuned import dense, function
+from raypipe.models.tft.tuned import dense, function, products
 from raypipe.models.tft.tuned.forward import by_window
 from raypipe.models.tft.tuned.function import TunedTFT
 from raypipe.models.tft.tuned.tape import new_rows
@@ -160,6 +161,24 @@ def test_prefetched_batches_give_the_stock_output_in_bfloat16(device):
             output = fused_forward(tft, transfer.finish(wanted))
         expected = tft(as_tensors(wanted, device))["prediction"]
         assert output.shape == expected.shape and (output - expected).abs().mean() < 0.05 * expected.abs().mean()
+
+
+@pytest.mark.parametrize("block", [(4, 4, 4, 4, 128), (1, 4, 3, 2, 32)], ids=["AVX-512", "AVX2"])
+def test_linear_layers_are_right_with_the_blocks_of_any_processor(block, monkeypatch):
+    names = "PRODUCT_ROWS", "PRODUCT_OUTPUTS", "GRADIENT_OUTPUTS", "GRADIENT_INPUTS", "GRADIENT_ROWS"
+    for name, size in zip(names, block, strict=True):
+        monkeypatch.setattr(products, name, size)
+    multiply, add_gradients = (numba.njit(each.py_func) for each in (products.multiply, products.add_weight_gradients))
+    random = np.random.default_rng(0)
+    for rows, period, outputs, inputs in [(1, 1, 1, 1), (6, 3, 5, 7), (135, 135, 8, 4), (130, 2, 3, 9)]:
+        shapes = (rows, inputs, 16), (outputs, inputs), (outputs,), (period, outputs, 16), (rows, outputs, 16)
+        x, weight, bias, base, y = (random.normal(size=shape).astype(np.float32) for shape in shapes)
+        multiply(x, weight, bias, base, y)
+        np.testing.assert_allclose(y, weight @ x + bias[:, None] + np.tile(base, (rows // period, 1, 1)), atol=1e-5)
+        expected = weight + np.einsum("rol,ril->oi", y, x, dtype=float), bias + y.sum(axis=(0, 2), dtype=float)
+        add_gradients(x, y, weight, bias)
+        for found, wanted in zip((weight, bias), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-3)
 
 
 def masks_drawn(tft, inputs):

@@ -1,4 +1,4 @@
-"""Kernels of linear layers, embeddings and elementwise operations.
+"""Kernels of embeddings and elementwise operations.
 
 `x` is an input and `y` an output, which the caller allocates. `dx` is the gradient of the loss with respect to `x`.
 """
@@ -7,114 +7,18 @@ import numpy as np
 
 from raypipe.models.tft.tuned.vectors import (
     LANES,
-    Floats,
     Indices,
     Matrix,
     Rows,
-    Vector,
     add_to,
     broadcast,
     exp,
     if_below,
-    inlined,
     kernel,
     load,
     store,
-    sum_lanes,
     uniform,
 )
-
-FourVectors = tuple[Vector, Vector, Vector, Vector]
-_ROWS_IN_CACHE = 128  # rows are taken this many at a time, so that they stay in the CPU's cache
-
-
-@inlined
-def _four_indices(first: int, stop: int) -> tuple[int, int, int, int]:
-    """Return four indices from `first` on. At `stop` the last repeats, so that no size needs a loop of its own."""
-    return first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
-
-
-@inlined
-def _multiply_add(sums: FourVectors, values: FourVectors, factor: Vector) -> FourVectors:
-    a, b, c, d = values
-    return sums[0] + a * factor, sums[1] + b * factor, sums[2] + c * factor, sums[3] + d * factor
-
-
-@kernel
-def multiply(x: Rows, weight: Matrix, bias: Floats, base: Rows, y: Rows) -> None:
-    """Compute a linear layer: y = weight · x + bias + base, where `weight` is [output, input].
-
-    `bias` and `base` may be empty. `base` repeats if it has fewer rows than `x`, and it may be `y` itself.
-    The loops work on 4 rows and 4 outputs at a time: `y0` to `y3` each hold one output of the 4 rows.
-    """
-    row_count, output_count, zero, period = len(x), len(weight), broadcast(0), max(len(base), 1)
-    for first_row in range(0, row_count, 4):
-        rows = _four_indices(first_row, row_count)
-        base_rows = (
-            rows if period == row_count else (rows[0] % period, rows[1] % period, rows[2] % period, rows[3] % period)
-        )
-        for first_output in range(0, output_count, 4):
-            outputs = _four_indices(first_output, output_count)
-            y0 = y1 = y2 = y3 = (zero, zero, zero, zero)
-            for channel in range(x.shape[1]):
-                inputs = (
-                    load(x, rows[0], channel),
-                    load(x, rows[1], channel),
-                    load(x, rows[2], channel),
-                    load(x, rows[3], channel),
-                )
-                y0 = _multiply_add(y0, inputs, load(weight, outputs[0], channel))
-                y1 = _multiply_add(y1, inputs, load(weight, outputs[1], channel))
-                y2 = _multiply_add(y2, inputs, load(weight, outputs[2], channel))
-                y3 = _multiply_add(y3, inputs, load(weight, outputs[3], channel))
-            for output in range(first_output, outputs[3] + 1):
-                shift = broadcast(bias[output]) if len(bias) else zero
-                v0, v1, v2, v3 = y0[0] + shift, y0[1] + shift, y0[2] + shift, y0[3] + shift
-                if len(base):
-                    v0, v1 = v0 + load(base, base_rows[0], output), v1 + load(base, base_rows[1], output)
-                    v2, v3 = v2 + load(base, base_rows[2], output), v3 + load(base, base_rows[3], output)
-                store(y, rows[0], output, v0)
-                store(y, rows[1], output, v1)
-                store(y, rows[2], output, v2)
-                store(y, rows[3], output, v3)
-                y0, y1, y2 = y1, y2, y3  # move the next output into y0
-
-
-@kernel
-def add_weight_gradients(x: Rows, dy: Rows, dweight: Matrix, dbias: Floats) -> None:
-    """Add the gradients of a linear layer to `dweight`, [output, input], and to `dbias`, which may be empty.
-
-    The loops work on 4 outputs and 4 inputs at a time: `w0` to `w3` each hold one output's sums for the 4 inputs.
-    """
-    (output_count, input_count), zero = dweight.shape, broadcast(0)
-    for start in range(0, len(x), _ROWS_IN_CACHE):
-        stop = min(start + _ROWS_IN_CACHE, len(x))
-        for first_output in range(0, output_count, 4):
-            outputs = _four_indices(first_output, output_count)
-            for first_channel in range(0, input_count, 4):
-                channels = _four_indices(first_channel, input_count)
-                w0 = w1 = w2 = w3 = (zero, zero, zero, zero)
-                for row in range(start, stop):
-                    inputs = (
-                        load(x, row, channels[0]),
-                        load(x, row, channels[1]),
-                        load(x, row, channels[2]),
-                        load(x, row, channels[3]),
-                    )
-                    w0 = _multiply_add(w0, inputs, load(dy, row, outputs[0]))
-                    w1 = _multiply_add(w1, inputs, load(dy, row, outputs[1]))
-                    w2 = _multiply_add(w2, inputs, load(dy, row, outputs[2]))
-                    w3 = _multiply_add(w3, inputs, load(dy, row, outputs[3]))
-                for output in range(first_output, outputs[3] + 1):
-                    sums = sum_lanes(w0[0]), sum_lanes(w0[1]), sum_lanes(w0[2]), sum_lanes(w0[3])
-                    for channel in range(first_channel, channels[3] + 1):
-                        dweight[output, channel] += sums[channel - first_channel]
-                    w0, w1, w2 = w1, w2, w3  # move the next output into w0
-            for output in range(first_output, min(first_output + 4, len(dbias))):
-                summed = zero
-                for row in range(start, stop):
-                    summed += load(dy, row, output)
-                dbias[output] += sum_lanes(summed)
 
 
 @kernel

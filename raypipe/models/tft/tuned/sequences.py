@@ -3,7 +3,7 @@
 A time step has a row for each tile of 16 windows. `lengths` is [tile, 1, lane], with each window's steps of history.
 """
 
-from raypipe.models.tft.tuned.dense import multiply
+from raypipe.models.tft.tuned.products import multiply
 from raypipe.models.tft.tuned.vectors import (
     Floats,
     Matrix,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from raypipe.hashing import derive_seed
 from raypipe.models.flat import ParameterViews
-from raypipe.models.tft.tuned import dense, norms, sequences
+from raypipe.models.tft.tuned import dense, norms, products, sequences
 from raypipe.models.tft.tuned.vectors import LANES, Floats, Indices, Rows
 
 _FLOAT_BYTES = 4
@@ -115,15 +115,17 @@ class Tape:
         """Apply a linear layer. `base` has one time step, which is added to every step of the result."""
         matrix = self.weights[id(weight)]  # [output, input]
         y = new_rows(len(x.data), len(matrix))
-        dense.multiply(x.data, matrix, self.weights.get(id(bias), _NO_FLOATS), base.data if base else _NO_ROWS, y)
+        products.multiply(x.data, matrix, self.weights.get(id(bias), _NO_FLOATS), base.data if base else _NO_ROWS, y)
 
         def backward(dy: Rows) -> None:
-            dense.add_weight_gradients(x.data, dy, self.gradients[id(weight)], self.gradients.get(id(bias), _NO_FLOATS))
+            products.add_weight_gradients(
+                x.data, dy, self.gradients[id(weight)], self.gradients.get(id(bias), _NO_FLOATS)
+            )
             earlier_gradient = x.gradient
             if earlier_gradient is None:
                 earlier_gradient = _NO_ROWS
                 x.gradient = new_rows(*x.data.shape[:2])
-            dense.multiply(dy, matrix.T, _NO_FLOATS, earlier_gradient, x.gradient)
+            products.multiply(dy, matrix.T, _NO_FLOATS, earlier_gradient, x.gradient)
             if base:
                 base.add_gradient_copy(dy)
 
@@ -280,7 +282,7 @@ class Tape:
             dcell = last_cell.gradient_buffer()
             sequences.lstm_backward(gates.data, matrix.T, _NO_FLOATS, lengths, cell, dhidden, dcell)
             dgates = gates.data  # the kernel left the gradient there
-            dense.add_weight_gradients(hidden[:-tiles], dgates, self.gradients[id(weight)], self.gradients[id(bias)])
+            products.add_weight_gradients(hidden[:-tiles], dgates, self.gradients[id(weight)], self.gradients[id(bias)])
             gates.add_gradient(dgates)
             first_hidden.add_gradient(dhidden[:tiles])
             first_cell.add_gradient(dcell)

@@ -235,6 +235,25 @@ def add_to(_: Any, rows: Any, row: Any, channel: Any, value: Any) -> Any:
     return types.void(rows, types.intp, types.intp, _vector), generate
 
 
+@intrinsic
+def zero_sums(_: Any) -> Any:
+    """Make `Rows` of 4 by 4 zero vectors on the stack. If loops of a constant length index them, they are registers."""
+    rows_type, side = get_args(Rows)[1], 4
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        memory = cgutils.alloca_once(builder, ir.ArrayType(_FLOAT_VECTOR, side * side), zfill=True)
+        rows = context.make_array(rows_type)(context, builder)
+        shape, strides = (
+            [context.get_constant(types.intp, number) for number in numbers]
+            for numbers in ((side, side, LANES), (side * 4 * LANES, 4 * LANES, 4))
+        )
+        data = builder.bitcast(memory, rows.data.type)
+        context.populate_array(rows, data=data, shape=shape, strides=strides, itemsize=4, meminfo=None)
+        return rows._getvalue()
+
+    return rows_type(), generate
+
+
 @inlined
 def exp(x: Vector) -> Vector:
     """Compute e^x in each lane, as 2^exponent · e^remainder. NaN stays NaN.
