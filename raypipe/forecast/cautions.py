@@ -10,6 +10,7 @@ from raypipe.dataset.checks.ids import id_values, white_space_warnings
 from raypipe.dataset.gather import Buckets
 from raypipe.forecast.request import ForecastRequest, ForecastSummary
 from raypipe.forecast.windows import Origin
+from raypipe.models.ensemble.settings import Settings as EnsembleSettings
 from raypipe.models.saved import ModelCard
 from raypipe.timeline.fiscal import WEEKS_PER_YEAR, FiscalLabelGrid
 from raypipe.units import format_count
@@ -32,6 +33,7 @@ def forecast_warnings(
     warnings += _about_the_shared_origin(request, buckets, origin, card.last_observed_step or 0)
     warnings += _about_a_53rd_week(request, horizon)
     warnings += _about_tables_that_end(request, int(horizon[-1]))
+    warnings += _about_members_without_an_input(request)
     if summary.new_series:
         trained = load_trained_series()
         warnings += white_space_warnings(id_values(pa.concat_tables(summary.new_series)), [id_values(trained)])
@@ -73,6 +75,19 @@ def _about_the_shared_origin(request: ForecastRequest, buckets: Buckets, origin:
             f"{grid.show_time(earlier[-1])} and {grid.show(origin - 1)}. If that last time is a mistake, give --origin."
         ]
     return []
+
+
+def _about_members_without_an_input(request: ForecastRequest) -> list[str]:
+    if not isinstance(request.job.model, EnsembleSettings):
+        return []
+    warnings = []
+    for column in dict.fromkeys(change.column for change in request.what_if):
+        if names := [job.name for job in request.job.model.members if column not in job.data.known_columns]:
+            warnings.append(
+                f"Not all members know {column} in advance, so --what-if leaves the forecasts of {', '.join(names)} as "
+                "they are. Their weight in the ensemble weakens the effect. To see all of it, ask another member."
+            )
+    return warnings
 
 
 def _about_a_53rd_week(request: ForecastRequest, horizon: np.ndarray) -> list[str]:

@@ -72,6 +72,11 @@ def test_a_what_if_reaches_the_members_that_know_the_input(ensemble, members):
     assert not np.allclose(changed.p90, ensemble.forecast(frame, ORIGIN).p90)
 
 
+def test_a_what_if_names_the_members_that_it_does_not_reach(ensemble, tmp_path, caplog):
+    ensemble.predict(tmp_path / "out", sales_frame(), ORIGIN, what_if=["price*=5"])
+    assert "leaves the forecasts of patch, own as they are" in caplog.text
+
+
 def test_its_validation_scores_are_those_of_evaluate_which_warns_of_that_period(ensemble, caplog):
     evaluation, fit = ensemble.evaluate(), fit_of(ensemble)
     assert "Folds 1, 2 overlap the validation period, which chose the weights" in caplog.text

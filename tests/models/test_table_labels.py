@@ -307,6 +307,11 @@ def test_a_table_may_have_only_labels_and_an_empty_one(kind, tmp_path):
         ({"kind": "xgboost", "data": classes_of("size"), "model": {"objective": "reg:gamma"}}, "does not give"),
         ({"kind": "xgboost", "data": classes_of("size"), "model": {"objective": "binary:logistic"}}, "takes two"),
         ({"kind": "xgboost", "data": classes_of("size"), "model": {"num_class": 4}}, "has 3 classes"),
+        ({"kind": "xgboost", "data": classes_of("size"), "model": {"scale_pos_weight": 2}}, "binary:logistic and"),
+        (
+            {"kind": "xgboost", "data": classes_of("size"), "model": {"monotone_constraints": {"f1": 1}}},
+            "monotone_constraints does not work with multi:softprob",
+        ),
         ({"kind": "xgboost", "model": {"monotone_constraints": {"shop": 1}}}, "'shop', whose labels have no order"),
     ],
 )

@@ -69,6 +69,34 @@ def test_it_gives_totals_calibrated_intervals_and_what_if(run):
     assert forecast(run, what_if="price*=0.75")["mean"].sum() > 1.1 * items["mean"].sum()
 
 
+def test_the_unit_of_the_weights_does_not_matter(tmp_path):
+    weights = np.where(SALES.family == "fast", 3.0, 1.0)
+    runs = [train(SALES.assign(w=weights * 2.0**n), tmp_path / str(n), data={"weight": "w"}) for n in (-12, 0, 12)]
+    small, plain, large = (forecast(each) for each in runs)
+    assert plain.groupby(["shop", "item"])["mean"].nunique().max() > 1
+    pd.testing.assert_frame_equal(small, plain)
+    pd.testing.assert_frame_equal(large, plain)
+
+
+def test_a_constraint_on_the_price_holds_for_the_mean(tmp_path, caplog):
+    noise = SALES.assign(price=np.random.default_rng(0).uniform(1, 3, len(SALES)))
+    model = {"monotone_constraints": {"price": -1}, "min_child_weight": 1, "max_depth": 8}
+    run = raypipe.train(trees_job(noise, tmp_path, model=model, train={"max_steps": 8}))
+    means = [forecast(run, what_if=f"price={price}")["mean"] for price in (1, 1.5, 2, 2.5, 3)]
+    assert np.diff(means, axis=0).max() <= 1e-6 < np.ptp(means, axis=0).max()
+    assert "Only the column `mean` obeys" in caplog.text
+
+
+def test_a_target_that_is_always_zero_is_forecast_as_zero(tmp_path):
+    forecasts = forecast(train(SALES.assign(sales=0), tmp_path))
+    np.testing.assert_allclose(forecasts[["mean", "p10", "p90"]], 0, atol=1e-6)
+
+
+def test_a_static_that_is_left_out_is_announced(tmp_path, caplog):
+    raypipe.train(trees_job(SALES, tmp_path, model={"max_static_labels": 1}, train={"max_steps": 1}))
+    assert "leave out shop, family. To use" in caplog.text
+
+
 def test_a_sample_is_announced(tmp_path, caplog):
     raypipe.train(trees_job(SALES, tmp_path, model={"max_rows": 1000}, train={"max_steps": 1}))
     assert "from 1,000 of 26,208 points" in caplog.text

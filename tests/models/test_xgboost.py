@@ -31,9 +31,8 @@ def test_sampled_rounds_under_named_constraints_resume_to_the_same_trees(tmp_pat
     model = {"subsample": 0.7, "colsample_bynode": 0.7, "monotone_constraints": {"f1": -1}}
     job = table_job(market_frame(), tmp_path, model={"kind": "xgboost", "interaction_constraints": [FEATURES], **model})
     prepared = Prepared(job)
-    settings = (
-        booster.booster_parameters(job) | booster.format_constraints(job, FEATURES) | {"device": "cpu", "nthread": 1}
-    )
+    given = booster.booster_parameters(job)
+    settings = given | booster.format_constraints(given, FEATURES) | {"device": "cpu", "nthread": 1}
     read = partial(matrix.pages, prepared.cache, prepared.manifest, "training", 0, 1)
     rows = matrix.build_external_matrix(read, tmp_path / "pages", settings)
 

@@ -38,19 +38,18 @@ def booster_parameters(job: Job) -> dict[str, Any]:
     return job.model.model_dump(exclude={"kind"}) | from_train
 
 
-def format_constraints(job: Job, features: list[str]) -> dict[str, str]:
-    """Format the job's constraints as xgboost's parameters. They give features by number, as matrices have no names."""
-    settings = job.model.model_dump()
+def format_constraints(parameters: dict[str, Any], features: list[str]) -> dict[str, str]:
+    """Format the constraints among the parameters. xgboost needs features by number, as matrices have no names."""
     formatted = {}
 
-    signs = settings.get("monotone_constraints")
+    signs = parameters.get("monotone_constraints")
     if isinstance(signs, dict):
         sign_by_number = {_feature_number(feature, features): sign for feature, sign in signs.items()}
         signs = [sign_by_number.get(number, 0) for number in range(len(features))]
     if isinstance(signs, list):
         formatted["monotone_constraints"] = f"({','.join(map(str, signs))})"
 
-    groups = settings.get("interaction_constraints")
+    groups = parameters.get("interaction_constraints")
     if isinstance(groups, list):
         numbered_groups = []
         for group in groups:

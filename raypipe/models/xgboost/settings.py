@@ -20,6 +20,7 @@ _SET_ELSEWHERE = {
     "early_stopping_rounds": "validation.patience",
     "device": "scale.use_gpu",
 }
+_ONLY_FOR_TWO_CLASSES = ("monotone_constraints", "scale_pos_weight")
 
 
 class Settings(LabelModelSettings):
@@ -44,8 +45,14 @@ class Settings(LabelModelSettings):
 
     @override
     def for_classes(self, target: str) -> Self:
-        objective = (self.model_extra or {}).get("objective")
+        given = self.model_extra or {}
+        objective = given.get("objective")
         if objective in (None, "multi:softmax", "multi:softprob"):  # softmax trains the same trees
+            if key := next((key for key in _ONLY_FOR_TWO_CLASSES if key in given), None):
+                raise ValueError(
+                    f"model.{key} does not work with multi:softprob. Remove it, or for two classes "
+                    f"set model.objective: binary:logistic and list {target!r} in data.categoricals."
+                )
             return self.model_copy(update={"objective": "multi:softprob"})
         if objective != "binary:logistic":
             raise loss_for_numbers_error(f"model.objective: {objective}", target, "binary:logistic or multi:softprob")

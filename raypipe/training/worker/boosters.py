@@ -23,7 +23,7 @@ from raypipe.models.xgboost.booster import (
 )
 from raypipe.models.xgboost.labels import class_parameters, table_feature_types
 from raypipe.models.xgboost.matrix import build_external_matrix, pages
-from raypipe.models.xgboost.series.boosters import QUANTILES, series_parameters
+from raypipe.models.xgboost.series.boosters import QUANTILES, series_parameters, training_warnings
 from raypipe.models.xgboost.series.features import Features
 from raypipe.models.xgboost.series.pages import PageFiles
 from raypipe.models.xgboost.series.sample import Sample
@@ -79,9 +79,9 @@ class BoosterSetup:
         settings, features = SeriesSettings.of(job), Features.of(job, self.config.cache.encoders(), manifest.grid)
         sample, types = Sample.of(features, manifest, host.rank, host.ranks, host.task_bytes), features.describe()
         points = sample.schedule.plan.windows_per_epoch * job.window.max_prediction_length
-        if sample.training_rows < points and not self.weights:
-            used = f"{sample.training_rows:,} of {points:,} points"
-            host.tell(Warned(f"The trees learn from {used}. To use more, raise model.max_rows."))
+        if not self.weights:
+            for warning in training_warnings(features, sample.training_rows, points):
+                host.tell(Warned(warning))
         rows_folder = self.folder / "rows"
         rows_folder.mkdir()
         with closing(host.open_stream(sample.schedule, sample.tasks())) as stream:
@@ -91,13 +91,20 @@ class BoosterSetup:
                 for split, batches in (("training", training), ("validation", stream.validation_batches()))
             }
 
-        def read(name: str, split: Split) -> Iterator[Arrays]:
-            return files[split].read(sample.share_for_quantiles(split, settings.max_rows) if name == QUANTILES else 1)
+        rows, weight, nonzero_rows = xgboost.collective.allreduce(files["training"].totals, xgboost.collective.Op.SUM)
+        # With a mean weight of 1, `min_child_weight` and the penalties mean the same in any unit of `data.weight`.
+        mean_weight = float(weight / rows) if rows else 1.0
+        objective = settings.objective_for(features.profile) if nonzero_rows else "reg:squarederror"  # 0 has no log
 
-        boosters = {
-            name: self._build(name, parameters, partial(read, name), list(types), list(types.values()))
-            for name, parameters in series_parameters(job, settings.objective_for(features.profile)).items()
-        }
+        def read(name: str, split: Split) -> Iterator[Arrays]:
+            share = sample.share_for_quantiles(split, settings.max_rows) if name == QUANTILES else 1
+            return files[split].read(share, mean_weight)
+
+        boosters = {}
+        for name, parameters in series_parameters(job, objective).items():
+            if isinstance(signs := parameters.get("monotone_constraints"), dict):
+                parameters["monotone_constraints"] = features.with_derived(signs)
+            boosters[name] = self._build(name, parameters, partial(read, name), list(types), list(types.values()))
         shutil.rmtree(rows_folder)
         return boosters
 
@@ -111,7 +118,7 @@ class BoosterSetup:
     ) -> GrowingBooster:
         sizing = self.config.sizing
         hardware = {"nthread": sizing.cpus, "device": "cuda" if sizing.use_gpu else "cpu"}
-        parameters = parameters | hardware | format_constraints(self.config.job, features)
+        parameters = parameters | hardware | format_constraints(parameters, features)
 
         def matrix(split: Split, like: xgboost.DMatrix | None) -> xgboost.DMatrix:
             return build_external_matrix(partial(read, split), self.folder / f"{name}-{split}", parameters, like, types)

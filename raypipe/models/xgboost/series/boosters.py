@@ -32,6 +32,25 @@ def series_parameters(job: Job, objective: str) -> dict[str, dict[str, Any]]:
     return {QUANTILES: shared | {"objective": "reg:quantileerror", "quantile_alpha": settings.quantiles}, MEAN: of_mean}
 
 
+def training_warnings(features: Features, sampled_points: int, points: int) -> list[str]:
+    """List what the trees of a new run will not see or obey."""
+    settings, warnings = SeriesSettings.of(features.job), []
+    if sampled_points < points:
+        warnings.append(
+            f"The trees learn from {sampled_points:,} of {points:,} points. To use more, raise model.max_rows."
+        )
+    if features.unused_statics:
+        warnings.append(
+            f"The trees leave out {', '.join(features.unused_statics)}. To use a static with that many labels, "
+            f"raise model.max_static_labels from {settings.max_static_labels:,}."
+        )
+    if (settings.model_extra or {}).get("monotone_constraints"):
+        warnings.append(
+            "Only the column `mean` obeys model.monotone_constraints. The median and the quantiles may not."
+        )
+    return warnings
+
+
 def features_of(saved: SavedModel) -> Features:
     """Return the features that the model was trained on."""
     return Features.of(saved.job, saved.encoders, saved.card.grid)

@@ -6,7 +6,7 @@ Trees cannot scale their output, so each row has a `baseline` and a `unit`. The 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Feature(NamedTuple):
     name: str
     values: np.ndarray  # [window] or [window, step]
     measure: Literal["amount", "spread", "number", "label"] = "number"
+    rises_with: str = ""  # the known real that it is a rising function of, if any
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,27 @@ class Features:
 
     def describe(self) -> dict[str, str]:
         """Name the features in order, each with its type in xgboost: `c` for labels, and `q` for numbers."""
-        described: dict[str, str] = {}
+        return {name: "c" if feature.measure == "label" else "q" for name, feature in self._by_name().items()}
+
+    def with_derived(self, signs: dict[str, Any]) -> dict[str, Any]:
+        """Extend monotone constraints on known reals to the features that are made of them."""
+        features = self._by_name()
+        return {name: signs[each.rises_with] for name, each in features.items() if each.rises_with in signs} | signs
+
+    @property
+    def unused_statics(self) -> list[str]:
+        """The static categoricals that have too many labels to be features."""
+        most = SeriesSettings.of(self.job).max_static_labels
+        return [name for name in self.inputs.static_categoricals if len(self.encoders.vocabularies[name]) > most]
+
+    def _by_name(self) -> dict[str, Feature]:
+        features: dict[str, Feature] = {}
         for feature in self._all(self._blank_window(), np.zeros((1, 1), np.int64)):
             name = feature.name
-            while name in described:  # a user's column may have the name of one of ours
+            while name in features:  # a user's column may have the name of one of ours
                 name = f"raypipe_{name}"
-            described[name] = "c" if feature.measure == "label" else "q"
-        return described
+            features[name] = feature
+        return features
 
     def rows(self, batch: Arrays, steps: np.ndarray) -> Rows:
         """Make a row for each of the `steps` [window, step] of the horizon, which count from 0."""
@@ -172,7 +187,7 @@ class Features:
             return np.take_along_axis(values, steps, axis=1)
 
         for column, name in enumerate(inputs.static_categoricals):
-            if len(self.encoders.vocabularies[name]) <= SeriesSettings.of(self.job).max_static_labels:
+            if name not in self.unused_statics:
                 yield Feature(name, batch["static_cat"][:, column], "label")
         for column, name in enumerate(inputs.static_reals):
             yield Feature(name, self._in_own_units(name, batch["static_real"][:, column]))
@@ -201,8 +216,8 @@ class Features:
             return
         value = self._in_own_units(name, future)
         yield Feature(name, value)
-        yield Feature(f"{name}_to_mean", _relative_change(value, mean))
-        yield Feature(f"{name}_to_last", _relative_change(value, last))
+        yield Feature(f"{name}_to_mean", _relative_change(value, mean), rises_with=name)
+        yield Feature(f"{name}_to_last", _relative_change(value, last), rises_with=name)
 
     def _in_own_units(self, name: str, standardised: np.ndarray) -> np.ndarray:
         """Undo the standardisation. What it leaves of a 0 becomes 0 again, which a relative change needs."""

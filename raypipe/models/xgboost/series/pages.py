@@ -10,22 +10,31 @@ from raypipe.models.xgboost.matrix import PAGE_BYTES
 
 
 class PageFiles:
-    """Holds the batches of a `PointCutter` as pages of rows, in a folder of its own."""
+    """Holds the batches of a `PointCutter` as pages of rows, in a folder of its own.
+
+    `totals` is the number of rows that count, the sum of their given weights, and the number whose target is not 0.
+    """
 
     def __init__(self, folder: Path, batches: Iterable[Arrays], feature_count: int) -> None:
         folder.mkdir()
         self._feature_count = feature_count
         self._files: list[Path] = []
+        self.totals = np.zeros(3)
         for page in _join_batches(batches, PAGE_BYTES):
+            given = page.pop("given_weight")
+            self.totals += np.count_nonzero(given), given.sum(dtype=float), np.count_nonzero(given * page["target"])
             self._files.append(folder / f"{len(self._files)}.npz")
             np.savez(self._files[-1], **page)  # type: ignore[arg-type]
 
-    def read(self, share: float = 1) -> Iterator[Arrays]:
-        """Yield this share of the rows, for `build_external_matrix`. Without rows, one of weight 0 stands in."""
+    def read(self, share: float, unit_weight: float) -> Iterator[Arrays]:
+        """Yield this share of the rows for `build_external_matrix`, with their weights divided by `unit_weight`.
+
+        Without rows, one of weight 0 stands in.
+        """
         is_empty = True
         for page in _join_batches((self._read_file(file, share) for file in self._files), PAGE_BYTES // 2):
             is_empty = False
-            yield page
+            yield page | {"weight": page["weight"] / unit_weight}
         if is_empty:
             stand_in = np.zeros((1, self._feature_count), np.float32)
             yield {"features": stand_in, "target": np.ones(1, np.float32), "weight": np.zeros(1, np.float32)}

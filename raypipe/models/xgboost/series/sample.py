@@ -61,7 +61,8 @@ class PointCutter(Cutter):
     """Cuts windows, and makes the rows of their sampled steps.
 
     A batch has `features` [window, step, feature], and `target` and `weight` [window, step] as the trees take them.
-    Its `draw` [window] is a random number from 0 up to 1, by which to take a smaller sample.
+    `given_weight` is the part of the weight that `data.weight` gave. `draw` [window] is a random number from 0 up to 1,
+    by which to take a smaller sample.
     """
 
     histories: HistoryCutter
@@ -98,6 +99,7 @@ class PointCutter(Cutter):
             "features": rows.features,
             "target": np.nan_to_num((target - rows.baseline) / rows.unit).clip(lowest, limit).astype(np.float32),
             "weight": (weight * self._weight_of(rows.unit)).astype(np.float32),
+            "given_weight": weight,
             "draw": mix(bits) / 2.0**64,
             "series": batch["series"],
         }
