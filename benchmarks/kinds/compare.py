@@ -41,7 +41,7 @@ def run_on_a_core(free_cores: SimpleQueue, trial: Trial) -> None:
 
 
 def scores(contest: Contest, folder: Path) -> pd.DataFrame:
-    """Score each finished trial, on the points that all of them forecast."""
+    """Score each finished trial, on the points that all of them forecast, and on the sample that AutoETS may have."""
     keys, finished = [*contest.ids, contest.time], [each for each in METHODS if (folder / each / "cost.json").exists()]
 
     def by_point(frame: pd.DataFrame) -> pd.DataFrame:
@@ -50,14 +50,19 @@ def scores(contest: Contest, folder: Path) -> pd.DataFrame:
 
     outcomes = by_point(contest.test_rows).rename(columns={contest.target: "actual"})
     forecasts = {each: by_point(pd.read_parquet(folder / each / "forecasts.parquet")) for each in finished}
-    for frame in forecasts.values():
-        outcomes = outcomes[outcomes.index.isin(frame.index)]
+    whole = [each for each in finished if each != "autoets" or not contest.ets_sample]
+    for method in whole:
+        outcomes = outcomes[outcomes.index.isin(forecasts[method].index)]
     table = {}
     for method, frame in forecasts.items():
         scored = outcomes.assign(prediction=frame.prediction, mean=frame.get("mean", frame.prediction))
-        assert scored[["prediction", "mean"]].notna().all(axis=None), f"{method} has empty forecasts."
-        cost = json.loads((folder / method / "cost.json").read_text())
-        table[method] = {"error": contest.error(scored.reset_index()), **cost, "points": len(scored)}
+        parts = {"error": scored} if method in whole else {}
+        if contest.ets_sample:
+            parts["error on the sample"] = scored.query(contest.ets_sample)
+        table[method] = json.loads((folder / method / "cost.json").read_text()) | {"points": len(scored)}
+        for name, part in parts.items():
+            assert part[["prediction", "mean"]].notna().all(axis=None), f"{method} has empty forecasts."
+            table[method][name] = contest.error(part.reset_index())
     return pd.DataFrame(table).T
 
 

@@ -40,6 +40,7 @@ class Contest:
     statics: list[str] = field(default_factory=list)
     exceptions: dict[str, list[str]] = field(default_factory=dict)  # the settings of a kind that are not its defaults
     error: Callable[[pd.DataFrame], float] = mae  # of the columns `prediction`, `mean` and `actual`
+    ets_sample: str | None = None  # a query for the rows that AutoETS gets, where all would take too long
 
     @cached_property
     def times(self) -> pd.Index:
@@ -111,7 +112,11 @@ def m4(folder: Path, scratch: Path) -> Contest:
 
 
 def _wrmsse(folder: Path, scored: pd.DataFrame) -> float:
+    """The forecasts of one store are scored on the levels within that store."""
     weights = pd.read_parquet(folder / "m5/wrmsse.parquet")
+    if len(stores := scored.store_id.unique()) == 1:
+        weights = weights[weights.store_id == stores[0]]
+        weights = weights.assign(weight_public=weights.weight_public / weights.weight_public.sum())
     return m5.wrmsse(m5.with_plain_types(scored).rename(columns={"actual": "sales"}), "mean", weights)
 
 
@@ -125,7 +130,8 @@ def walmart(folder: Path, _: Path) -> Contest:
     no_inputs = [f"data.{key}=[]" for key in m5.JOB["data"] if key.startswith(("time_varying", "calendar"))]
     exceptions = {"chronos": ["model.pretrained=amazon/chronos-bolt-small", *no_inputs]}
     shape = m5.IDS, "date", "sales", m5.HORIZON, 7
-    return Contest(rows, *shape, arguments, **inputs, exceptions=exceptions, error=partial(_wrmsse, folder))
+    scoring = {"error": partial(_wrmsse, folder), "ets_sample": "store_id == 'CA_1'"}
+    return Contest(rows, *shape, arguments, **inputs, exceptions=exceptions, **scoring)
 
 
 def _as_overrides(sections: dict[str, dict]) -> list[str]:

@@ -1,5 +1,7 @@
 """statsforecast's AutoETS, and mlforecast with LightGBM. Each is fitted once, on the rows before the test period."""
 
+from dataclasses import replace
+
 import pandas as pd
 from lightgbm import LGBMRegressor
 from mlforecast import MLForecast
@@ -36,6 +38,8 @@ def _as_forecasts(contest: Contest, found: pd.DataFrame) -> pd.DataFrame:
 
 
 def auto_ets(contest: Contest) -> pd.DataFrame:
+    if contest.ets_sample:
+        contest = replace(contest, rows=contest.rows.query(contest.ets_sample))
     models = StatsForecast([AutoETS(season_length=contest.season, alias="peer")], freq=1)
     folds = {"n_windows": contest.folds, "step_size": contest.horizon, "refit": False}
     found = models.cross_validation(contest.horizon, _without_gaps(contest, []), input_size=ETS_HISTORY, **folds)
