@@ -6,8 +6,9 @@ TorchTrainer is this trainer with a TorchConfig, which would make the driver and
 import gc
 import os
 import uuid
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -22,6 +23,7 @@ from raypipe.cluster.sizing import Sizing
 from raypipe.cluster.worker_group import WarmGroup, WatchfulGroup
 from raypipe.process import claim_process, pause_gc
 
+_GLOO_NETWORK_THREAD = "gloo_tcp_loop"
 _JOIN_TIMEOUT_S = 60
 _COLLECTIVE_TIMEOUT_S = 3600  # a rank may be slow for this long; dead ones are found in other ways
 
@@ -66,6 +68,19 @@ def _join(meeting_point: str, backend: str, rank: int, ranks: int) -> None:
     from ray.train.torch import config
 
     config._setup_torch_process_group(backend, rank, ranks, meeting_point, _COLLECTIVE_TIMEOUT_S)
+    keep_gloo_from_preempting()
+
+
+def keep_gloo_from_preempting() -> None:
+    """Stop gloo's network thread from taking the core of another thread when it wakes. Only Linux has the setting.
+
+    It would spin on a lock that this other thread holds, until the scheduler's next tick. With a rank on every core,
+    that adds milliseconds to each collective.
+    """
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # the thread has ended, or a sandbox refuses
+            if (thread / "comm").read_text().strip() == _GLOO_NETWORK_THREAD:
+                os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))
 
 
 def _on_own_device() -> AbstractContextManager[None]:

@@ -1,5 +1,7 @@
 """A Lightning `Trainer` that tells the user's code where the run is."""
 
+from typing import Any
+
 import lightning
 from typing_extensions import override
 
@@ -11,6 +13,12 @@ class RunTrainer(lightning.Trainer):
 
     progress = Progress()
     epoch = 0
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        # Before each step, Lightning's ranks would ask rank 0 about SIGTERM, and wait for the GPU to read the answer.
+        # Here a request to stop comes with the step's outcome.
+        vars(self.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
 
     @property
     @override
