@@ -22,6 +22,14 @@ from raypipe.models.tft.tuned.vectors import (
 
 
 @kernel
+def fill_with_zeros(y: Rows) -> None:
+    """Do as `y.fill(0)`, which is slow for rows that have room between them."""
+    for row in range(len(y)):
+        for channel in range(y.shape[1]):
+            store(y, row, channel, broadcast(0))
+
+
+@kernel
 def add_scaled(x: Rows, factor: float, accumulate: bool, y: Rows) -> None:
     """Write factor · x to `y`, or with `accumulate`, add it to `y`.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from raypipe.models.flat import FlatParameters
 from raypipe.models.tft.tuned.forward import ForwardPass, by_window, in_lanes
@@ -19,6 +19,16 @@ _INPUT_NAMES = ("encoder_cat", "encoder_cont", "encoder_lengths", "decoder_cat",
 RecordedPiece = tuple[slice, Tape, Value]  # the piece's windows in the batch, its tape, and its output
 
 
+def _expose_members(tft: Any) -> None:
+    """Put each module's parameters and submodules into its `__dict__`, where Python finds them at once.
+
+    `nn.Module.__getattr__` is slow enough to take a twentieth of a step. The forward pass never replaces a member.
+    """
+    for module in tft.modules() if isinstance(tft, nn.Module) else ():
+        vars(module).update(module.named_parameters(recurse=False))
+        vars(module).update(module.named_children())
+
+
 class TunedTFT:
     """Runs a stock TFT on the compiled kernels, in place of its own forward pass.
 
@@ -29,6 +39,7 @@ class TunedTFT:
     def __init__(self, tft: Any, threads: int) -> None:
         self.tft = tft
         self.parameters = FlatParameters(tft)
+        _expose_members(tft)
         self.threads = threads
         self._weights = self.parameters.views(self.parameters.whole)
         self._gradients = torch.zeros(threads, len(self.parameters.whole))  # [thread, parameter]

@@ -2,10 +2,14 @@
 
 Each forward kernel keeps the standardised values for the backward pass in `standardised`, [row, width + 1, lane].
 Its last channel is the inverse of the deviation.
-Each backward kernel adds the gradients of the norm's weight and bias to rows 0 and 1 of `sums`, lane by lane.
+Each backward kernel gathers the gradients of the norm's weight and bias in rows 0 and 1 of `sums`, lane by lane, and
+at its end adds them to `dweight` and `dbias`.
 """
 
+import numpy as np
+
 from raypipe.models.tft.tuned.vectors import (
+    LANES,
     Floats,
     Indices,
     Rows,
@@ -17,6 +21,7 @@ from raypipe.models.tft.tuned.vectors import (
     sigmoid,
     sqrt,
     store,
+    sum_lanes,
 )
 
 _EPSILON = 1e-5
@@ -60,6 +65,13 @@ def _normalise_backward(standardised: Rows, row: int, weight: Floats, dy: Rows, 
         )
 
 
+@inlined
+def _add_norm_gradients(sums: Rows, dweight: Floats, dbias: Floats) -> None:
+    for channel in range(len(dweight)):
+        dweight[channel] += sum_lanes(load(sums, 0, channel))
+        dbias[channel] += sum_lanes(load(sums, 1, channel))
+
+
 @kernel
 def gate_add_norm(x: Rows, skip: Rows, weight: Floats, bias: Floats, standardised: Rows, y: Rows) -> None:
     """Apply a gated linear unit to `x`, add `skip`, and normalise the sum.
@@ -76,9 +88,12 @@ def gate_add_norm(x: Rows, skip: Rows, weight: Floats, bias: Floats, standardise
 
 
 @kernel
-def gate_add_norm_backward(x: Rows, weight: Floats, standardised: Rows, dy: Rows, sums: Rows) -> None:
+def gate_add_norm_backward(
+    x: Rows, weight: Floats, standardised: Rows, dy: Rows, dweight: Floats, dbias: Floats
+) -> None:
     """Overwrite `x` with its gradient, and `dy` with the gradient of `skip`."""
     width = len(weight)
+    sums = np.zeros((2, width, LANES), np.float32)
     for row in range(len(x)):
         _normalise_backward(standardised, row, weight, dy, sums)
         for channel in range(width):
@@ -86,6 +101,7 @@ def gate_add_norm_backward(x: Rows, weight: Floats, standardised: Rows, dy: Rows
             gated = load(dy, row, channel) * gate
             store(x, row, width + channel, gated * load(x, row, channel) * (1 - gate))
             store(x, row, channel, gated)
+    _add_norm_gradients(sums, dweight, dbias)
 
 
 @kernel
@@ -120,10 +136,13 @@ def resample_norm_backward(
     weight: Floats,
     standardised: Rows,
     dy: Rows,
-    sums: Rows,
     dx: Rows,
+    dmask: Floats,
+    dweight: Floats,
+    dbias: Floats,
 ) -> None:
-    """Add the gradient of `x` to `dx`, and the gradients of the factors to row 2 of `sums`."""
+    """Add the gradient of `x` to `dx`. The factors are 2 · sigmoid(mask), and their gradient goes on to `dmask`."""
+    sums = np.zeros((3, len(weight), LANES), np.float32)  # row 2 is for the factors
     for row in range(len(x)):
         _normalise_backward(standardised, row, weight, dy, sums)
         for channel in range(len(weight)):
@@ -132,3 +151,6 @@ def resample_norm_backward(
             gradient = load(dy, row, channel) * factor[channel]
             add_to(dx, row, neighbours[0, channel], gradient - gradient * fraction[channel])
             add_to(dx, row, neighbours[1, channel], gradient * fraction[channel])
+    _add_norm_gradients(sums, dweight, dbias)
+    for channel in range(len(weight)):
+        dmask[channel] += sum_lanes(load(sums, 2, channel)) * factor[channel] * (1 - factor[channel] / 2)

@@ -38,7 +38,7 @@ def new_rows(rows: int, channels: int) -> Rows:
 def zero_rows(rows: int, channels: int) -> Rows:
     """Allocate an array as `new_rows` does, and fill it with zeros."""
     zeros = new_rows(rows, channels)
-    zeros.fill(0)
+    dense.fill_with_zeros(zeros)
     return zeros
 
 
@@ -161,10 +161,8 @@ class Tape:
 
         return self._record(y, backward)
 
-    def _add_parameter_gradients(self, sums: Rows, *parameters: Tensor) -> None:
-        """Add `sums`, [parameter, channel, lane], up over the lanes, and add that to the parameters' gradients."""
-        for parameter, gradient in zip(parameters, sums.sum(axis=2), strict=True):
-            self.gradients[id(parameter)] += gradient
+    def _gradients_of(self, *parameters: Tensor) -> list[Floats]:
+        return [self.gradients[id(parameter)] for parameter in parameters]
 
     def gate_add_norm(self, x: Value, skip: Value, norm: Any) -> Value:
         """Gate the first half of `x` by its second half, add `skip`, and apply a layer norm. This overwrites `x`."""
@@ -175,9 +173,7 @@ class Tape:
         norms.gate_add_norm(x.data, skip.data, weight, self.weights[id(norm.bias)], standardised, y)
 
         def backward(dy: Rows) -> None:
-            sums = zero_rows(2, width)
-            norms.gate_add_norm_backward(x.data, weight, standardised, dy, sums)
-            self._add_parameter_gradients(sums, norm.weight, norm.bias)
+            norms.gate_add_norm_backward(x.data, weight, standardised, dy, *self._gradients_of(norm.weight, norm.bias))
             x.add_gradient(x.data)  # the kernel left the gradient there
             skip.add_gradient(dy)
 
@@ -196,10 +192,8 @@ class Tape:
         norms.resample_norm(*arguments, self.weights[id(norm.bias)], standardised, y)
 
         def backward(dy: Rows) -> None:
-            sums = zero_rows(3, width)
-            norms.resample_norm_backward(*arguments, standardised, dy, sums, x.gradient_buffer())
-            sums[2] *= (factor * (1 - factor / 2))[:, None]  # from the factor's gradient to the mask's
-            self._add_parameter_gradients(sums, norm.weight, norm.bias, mask)
+            gradients = x.gradient_buffer(), *self._gradients_of(mask, norm.weight, norm.bias)
+            norms.resample_norm_backward(*arguments, standardised, dy, *gradients)
 
         return self._record(y, backward)
 
