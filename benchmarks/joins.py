@@ -16,7 +16,7 @@ import yaml
 from beside_release import HERE, compare, run
 from generate import PRODUCTS, write_job, write_sales
 from m5 import JOB
-from meter import RAYPIPE, measure
+from meter import RAYPIPE_ON_RAY, measure
 
 SERIES, DAYS, SERIES_PER_FILE = 10_000, 1000, 100
 
@@ -42,7 +42,7 @@ def memory(folder: Path) -> None:
     for series in (SERIES, 10 * SERIES):
         write_prices(folder / "prices", series)
         data = {"join": [str(folder / "prices")], "time_varying_known_reals": ["price", "list_price"]}
-        measured = measure([*RAYPIPE, "prepare", write_job(folder, data=data)])
+        measured = measure([*RAYPIPE_ON_RAY, "prepare", write_job(folder, data=data)])
         peaks.append(measured.peak)
         print(f"{series * DAYS:,} joined rows: {measured.peak / 1e9:.2f} GB, {measured.seconds:.0f} s", flush=True)
         shutil.rmtree(folder / "prices")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from generate import write_job, write_sales
-from meter import RAYPIPE, Measured, measure, summary_of
+from meter import RAYPIPE_ON_RAY, Measured, measure, summary_of
 
 DAYS = 2000
 IN_MEMORY = {"TimeSeriesDataSet": "whole", "chunk by chunk": "chunks"}
@@ -27,13 +27,13 @@ def measure_size(millions: int, folder: Path, results: Results, smallest_run: Pa
 
     write_sales(folder / "data", millions * 1_000_000 // DAYS, DAYS)
     job, run = write_job(folder), folder / "runs/job"
-    note("raypipe prepare", [*RAYPIPE, "prepare", job])
-    note("raypipe train", [*RAYPIPE, "train", job])
+    note("raypipe prepare", [*RAYPIPE_ON_RAY, "prepare", job])
+    note("raypipe train", [*RAYPIPE_ON_RAY, "train", job])
     print({key: summary_of(run)[key] for key in ("spilled_bytes", "restored_bytes", "windows_per_second")})
     if not smallest_run.exists():
         shutil.copytree(run, smallest_run)
-    note("raypipe predict", [*RAYPIPE, "predict", smallest_run, "--data", folder / "data", "--origin", DAYS - 7])
-    note("raypipe evaluate", [*RAYPIPE, "evaluate", smallest_run, "--data", folder / "data", "--folds", 3])
+    note("raypipe predict", [*RAYPIPE_ON_RAY, "predict", smallest_run, "--data", folder / "data", "--origin", DAYS - 7])
+    note("raypipe evaluate", [*RAYPIPE_ON_RAY, "evaluate", smallest_run, "--data", folder / "data", "--folds", 3])
     for name, way in IN_MEMORY.items():
         if not any(result.stopped for result in results[name].values()):
             note(name, [sys.executable, Path(__file__).with_name("in_memory.py"), way, folder / "data"], **LIMITS)

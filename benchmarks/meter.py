@@ -18,6 +18,7 @@ from pathlib import Path
 import psutil
 
 RAYPIPE = [sys.executable, "-m", "raypipe"]
+RAYPIPE_ON_RAY = ["env", "RAY_ADDRESS=local", *RAYPIPE]  # also for small data, so that all sizes take the same path
 
 
 def _sizes(file: str) -> dict[str, int]:

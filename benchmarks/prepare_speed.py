@@ -1,6 +1,6 @@
 """`raypipe prepare` against building a TimeSeriesDataSet, at 15 million rows: python benchmarks/prepare_speed.py
 
-raypipe's time is the whole command's, with the start of Ray. The data set's is without its imports.
+raypipe's time is the whole command's. The data set's is without its imports.
 """
 
 import shutil

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from generate import sales_table, write_job
-from meter import RAYPIPE, measure
+from meter import RAYPIPE_ON_RAY, measure
 
 ROWS, DAYS = 20_000_000, 1000
 
@@ -24,7 +24,7 @@ def run(name: str, folder: Path, *verbs: str, **sections: dict) -> str:
     """Returns the fingerprint of the prepared data, from which the batches follow."""
     job, figures = write_job(folder, train={"max_steps": 30}, **sections), []
     for verb in verbs:
-        result = measure([*RAYPIPE, verb, *([folder / "runs/job"] if verb == "predict" else [job])])
+        result = measure([*RAYPIPE_ON_RAY, verb, *([folder / "runs/job"] if verb == "predict" else [job])])
         figures.append(f"{verb} {result.peak / 1e9:.2f} GB {result.seconds:.0f} s")
     (manifest,) = (json.loads(file.read_text()) for file in folder.glob("runs/_cache/*/manifest.json"))
     print(f"{name:24} {manifest['fingerprint']}  {', '.join(figures)}", flush=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from deltalake import write_deltalake
 from generate import write_job, write_sales
-from meter import RAYPIPE, measure
+from meter import RAYPIPE_ON_RAY, measure
 
 DAYS = 2000
 SOURCES = ("parquet", "delta", "dataset")
@@ -39,10 +39,10 @@ def write_delta(files: Path, table: Path) -> None:
 def command_for(source: str, folder: Path) -> list:
     if source == "delta":
         write_delta(folder / "data", folder / "table")
-        return [*RAYPIPE, "prepare", write_job(folder, data={"path": str(folder / "table")})]
+        return [*RAYPIPE_ON_RAY, "prepare", write_job(folder, data={"path": str(folder / "table")})]
     if source == "dataset":
         return [sys.executable, "-c", ON_A_DATASET, write_job(folder), folder / "data"]
-    return [*RAYPIPE, "prepare", write_job(folder)]
+    return [*RAYPIPE_ON_RAY, "prepare", write_job(folder)]
 
 
 def measure_size(millions: float, others: list[str], folder: Path) -> None:

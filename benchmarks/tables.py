@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from examples import example, make_data
-from meter import RAYPIPE, measure, summary_of
+from meter import RAYPIPE_ON_RAY, measure, summary_of
 from tables_in_memory import BATCH, HELD_OUT_DAYS
 
 ROWS_A_DAY, ROUNDS = 20_000, 20
@@ -32,13 +32,13 @@ def show(name: str, command: list) -> str:
 
 def compare(folder: Path, days: int, kind: str, steps: int, *overrides: str) -> None:
     job = example(kind, folder, "data.start=null", f"validation={{length: {HELD_OUT_DAYS}}}", *overrides)
-    show(f"{kind}: prepare", [*RAYPIPE, "prepare", *job])
-    show(f"{kind}: train", [*RAYPIPE, "train", *job, f"train.max_steps={steps}"])
+    show(f"{kind}: prepare", [*RAYPIPE_ON_RAY, "prepare", *job])
+    show(f"{kind}: train", [*RAYPIPE_ON_RAY, "train", *job, f"train.max_steps={steps}"])
     summary = summary_of(folder / "runs" / kind)
     keys = ("best_val_loss", "val_r2", "windows_seen", "windows_per_second", "data_wait_fraction", "restored_bytes")
     print({key: summary[key] for key in keys}, flush=True)
-    show(f"{kind}: predict", [*RAYPIPE, "predict", folder / "runs" / kind])
-    measure([*RAYPIPE, "cache", "clear", folder / "runs"])
+    show(f"{kind}: predict", [*RAYPIPE_ON_RAY, "predict", folder / "runs" / kind])
+    measure([*RAYPIPE_ON_RAY, "cache", "clear", folder / "runs"])
     peer = [sys.executable, Path(__file__).with_name("tables_in_memory.py"), kind, folder / "data", days, steps]
     print(show(f"{kind}: in memory", peer), flush=True)
 

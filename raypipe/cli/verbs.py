@@ -1,5 +1,7 @@
 """The verbs of the `raypipe` command. Each imports its code when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -242,4 +244,5 @@ def _terminal() -> "Terminal":
 def main() -> None:
     """The entry point of the `raypipe` program."""
     claim_process()
+    atexit.register(gc.freeze)  # or the interpreter searches all that was imported for garbage before it ends
     app(prog_name="raypipe")

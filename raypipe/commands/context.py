@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from raypipe.cluster.machine import machine_cpus, machine_memory
 from raypipe.cluster.sizing import estimate_training_bytes
 from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.console import Console
 from raypipe.dataset import budget
+from raypipe.dataset.gather import rows_per_task
 from raypipe.executor import Executor, InProcessExecutor, Item, Result
 from raypipe.job import Job
 from raypipe.job.values import parse_duration
@@ -30,9 +32,11 @@ if TYPE_CHECKING:
 
 # Up to these numbers of values (rows times columns), one process is done before Ray would have made up for its start.
 # benchmarks/in_process.py measures them.
-MAX_VALUES_TO_PREPARE_HERE = 50_000_000
-MAX_VALUES_TO_FORECAST_HERE = 10_000_000
+MAX_VALUES_ON_THREADS = 200_000_000
+MAX_VALUES_TO_PREPARE_FOR_RAY = 50_000_000  # for training on a cluster, which has to start anyway
+MAX_VALUES_TO_FORECAST_HERE = 10_000_000  # one task at a time
 
+_MAX_THREADS = 8  # more would mostly wait for the GIL
 _QUIET_STAGE_S = 5.0
 
 
@@ -44,7 +48,7 @@ class Workload:
     source: Source
     folder: Location  # that tasks write to
     folder_setting: str  # the key or flag that names it, for messages
-    max_values_in_process: int = MAX_VALUES_TO_PREPARE_HERE
+    max_values_in_process: int = MAX_VALUES_ON_THREADS
     trains_on_ray: bool = False
     model: Location | None = None  # the folder of the trained model that its tasks run
 
@@ -88,18 +92,32 @@ class CommandContext:
             budget.require_memory("Training", needed, cluster.memory_for_a_task, fix)
         return cluster
 
-    def map(self, stage: str, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    @cached_property
+    def threads(self) -> int:
+        """How many tasks run at once in this process. Together they may take half of the memory."""
+        data = self.workload.source.data
+        tasks_that_fit = machine_memory() // (2 * budget.task_bytes(data, rows_per_task(data)))
+        return max(1, min(machine_cpus(), tasks_that_fit, _MAX_THREADS))
+
+    def map(
+        self, stage: str, work: Callable[[Item], Result], items: Sequence[Item], thread_safe: bool = False
+    ) -> Iterator[Result]:
         """See `Executor.map`."""
         cluster = None if self.stages_run_here or not items else self.cluster
         # A stage whose results were not all taken must end before its cluster does.
-        return self._stack.enter_context(closing(self._run_stage(stage, work, items, cluster)))
+        return self._stack.enter_context(closing(self._run_stage(stage, work, items, thread_safe, cluster)))
 
     def _run_stage(
-        self, stage: str, work: Callable[[Item], Result], items: Sequence[Item], cluster: "Cluster | None"
+        self,
+        stage: str,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        thread_safe: bool,
+        cluster: "Cluster | None",
     ) -> Generator[Result]:
-        with self._executor_on(cluster) if cluster else nullcontext(InProcessExecutor()) as executor:
+        with self._executor_on(cluster) if cluster else nullcontext(InProcessExecutor(self.threads)) as executor:
             began, is_shown = time.monotonic(), False
-            for done, result in enumerate(executor.map(stage, work, items), start=1):
+            for done, result in enumerate(executor.map(stage, work, items, thread_safe), start=1):
                 is_shown = is_shown or (done < len(items) and time.monotonic() - began > _QUIET_STAGE_S)
                 if is_shown:
                     self.console.progress(done, len(items), f"{stage}: {done:,}/{len(items):,} parts")

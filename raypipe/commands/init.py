@@ -22,6 +22,8 @@ from raypipe.guessing.guess import guess_job
 from raypipe.job import Job
 from raypipe.storage.location import Location
 
+_MAX_VALUES_TO_CHECK = 50_000_000  # a few seconds for each guess
+
 
 class _CountedError(Exception):
     """Ends a trial once all rows have been checked, before any block is written. Its arguments are the warnings."""
@@ -49,12 +51,12 @@ def _settle(guess: Guess, console: Console) -> tuple[Guess, str]:
 
 
 def _try(guess: Guess) -> tuple[Guess, str]:
-    """Make the checks of `prepare`, on all rows unless that would take a cluster."""
+    """Make the checks of `prepare`, on all rows unless they are very many."""
     job = resolve_job(Job(**yaml.safe_load(guess.text())))
     source = check_source(job)
     with tempfile.TemporaryDirectory() as folder:
         cache = Cache(Location.of(folder) / "trial")
-        if not Workload(job, source, cache.folder, "storage").is_small:
+        if not Workload(job, source, cache.folder, "storage", _MAX_VALUES_TO_CHECK).is_small:
             return guess, "The data is too large to check all its rows now. `raypipe prepare` does that."
         try:
             family_of(job).build_cache(job, source, cache, InProcessExecutor(), _stop)

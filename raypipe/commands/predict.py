@@ -5,8 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from raypipe.cluster.gpus import probe
-from raypipe.commands.context import MAX_VALUES_TO_FORECAST_HERE, CommandContext, Workload, open_context
-from raypipe.commands.devices import open_device
+from raypipe.commands.context import (
+    MAX_VALUES_ON_THREADS,
+    MAX_VALUES_TO_FORECAST_HERE,
+    CommandContext,
+    Workload,
+    open_context,
+)
+from raypipe.commands.devices import can_run_on_threads, open_device
 from raypipe.commands.family import family_of
 from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.console import Console
@@ -40,9 +46,10 @@ def predict(
     require_held_out(job, options.calibrate, options.totals)
     if model == run.model and run.refit.root.children():
         console.warn("train.refit has not finished, so this is the model from before it. Run `raypipe train` again.")
+    on_threads = can_run_on_threads(request)
     with (
         destination.receiving(request) as request,
-        open_forecast_context(request, run, "--out", address, console) as (request, context),
+        open_forecast_context(request, run, "--out", address, console, on_threads) as (request, context),
     ):
         return forecast_and_report(with_held_out_fits(request, options.calibrate, run, context), destination, context)
 
@@ -62,16 +69,26 @@ def require_held_out(job: Job, calibrate: bool, totals: Totals) -> None:
 
 @contextmanager
 def open_forecast_context(
-    request: ForecastRequest, run: RunFolder, out_setting: str, address: str | None, console: Console
+    request: ForecastRequest,
+    run: RunFolder,
+    out_setting: str,
+    address: str | None,
+    console: Console,
+    on_threads: bool = False,
 ) -> Iterator[tuple[ForecastRequest, CommandContext]]:
     """The context for running a trained model, and the request with its device.
 
-    `out_setting` is the key or flag that names `request.out`.
+    `out_setting` is the key or flag that names `request.out`. See `open_device` for `on_threads`. It suits only short
+    tasks, since Ctrl-C has to wait for those that are running.
     """
     require_writable(request.out, out_setting)
     job = request.job.model_copy(update={"scale": _scale_for(request)})
-    workload = Workload(job, request.source, request.out, out_setting, MAX_VALUES_TO_FORECAST_HERE, model=request.model)
-    with open_context(workload, address, console, run.root) as context, open_device(request, context) as device:
+    max_values = MAX_VALUES_ON_THREADS if on_threads else MAX_VALUES_TO_FORECAST_HERE
+    workload = Workload(job, request.source, request.out, out_setting, max_values, model=request.model)
+    with (
+        open_context(workload, address, console, run.root) as context,
+        open_device(request, context, on_threads) as device,
+    ):
         yield replace(request, device=device), context
 
 

@@ -15,6 +15,7 @@ from raypipe.dataset.calendar import require_known_place
 from raypipe.dataset.data_report import DataReport
 from raypipe.dataset.gather import rows_per_task
 from raypipe.job import Job
+from raypipe.process import keep_freed_memory
 from raypipe.sources.calendar_file import read_planned_times
 from raypipe.sources.filters import Selection
 from raypipe.sources.inspection import inspect_source
@@ -33,6 +34,7 @@ def prepare(job: Job, address: str | None, console: Console) -> DataReport:
     source, folder = check_source(job), cache_root(job)
     require_writable(folder, "storage")
     with open_context(Workload(job, source, folder, "storage"), address, console, folder) as context:
+        keep_freed_memory()
         return load_or_prepare(context).report
 
 

@@ -186,7 +186,7 @@ def _scatter_source(
     times = None
     sample = None
     findings = Findings() + source.findings
-    for files, task_findings in executor.map("read", work, tasks):
+    for files, task_findings in executor.map("read", work, tasks, thread_safe=True):
         findings.include(task_findings)
         for file in files:
             batch_sizes[file.name] = file.slot_sizes.reshape(batches_per_file, -1).sum(axis=1)
@@ -242,7 +242,7 @@ def _regroup(
                 tasks.append((group, slice(start, stop)))
     files: list[list[str]] = [[] for _ in range(group_count)]
     work = partial(_scatter_group, coarse=coarse, buckets_per_group=coarse.count // group_count, folder=folder)
-    for (group, _), name in zip(tasks, executor.map("regroup", work, tasks), strict=True):
+    for (group, _), name in zip(tasks, executor.map("regroup", work, tasks, thread_safe=True), strict=True):
         files[group].append(name)
     coarse.folder.remove()
     return replace(coarse, folder=folder, files=files)

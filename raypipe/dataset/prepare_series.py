@@ -185,7 +185,9 @@ class _FitStage:
         self, reader: PieceReader, long_series: list[LongSeries], executor: Executor
     ) -> Iterator[EncoderSummary]:
         """Yield the summaries as they come, so that each one's vocabularies can be merged and dropped."""
-        for results in executor.map("fit", partial(fit_bucket, reader=reader), range(reader.buckets.count)):
+        for results in executor.map(
+            "fit", partial(fit_bucket, reader=reader), range(reader.buckets.count), thread_safe=True
+        ):
             self.first_series.append(self.report.series)
             for result in results:
                 self._record(result)
@@ -195,7 +197,7 @@ class _FitStage:
         continued = [_continue_with_zeros(series, reader) for series in long_series]
         continued_count = sum(new.last > old.last for new, old in zip(continued, long_series, strict=True))
         self.report.findings.note("continued_with_zeros", continued_count)
-        for result, outline in executor.map("fit", fit_long, continued):
+        for result, outline in executor.map("fit", fit_long, continued, thread_safe=True):
             if outline is not None:
                 self.outlines.append((outline, self.report.series))
             self._record(result)
@@ -231,7 +233,10 @@ def _run_encode_stage(fit: _FitStage, reader: PieceReader, cache: Cache, executo
     ]
     write_short = partial(_write_buckets, reader=reader, encoders=fit.encoders, hash_ranges=hash_ranges, cache=cache)
     write_long = partial(_write_long_series, job=job, encoders=fit.encoders, cache=cache)
-    results = chain(executor.map("encode", write_short, tasks), executor.map("encode", write_long, fit.outlines))
+    results = chain(
+        executor.map("encode", write_short, tasks, thread_safe=True),
+        executor.map("encode", write_long, fit.outlines, thread_safe=True),
+    )
     return [entry for entries in results for entry in entries]
 
 
@@ -265,5 +270,5 @@ def _block_digest(block: Arrays) -> str:
     """Hash the block's arrays and not its file, whose bytes may change with the pyarrow release."""
     digest = hashlib.sha256()
     for array in block.values():
-        digest.update(array.tobytes())
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:BLOCK_DIGEST_LENGTH]

@@ -193,7 +193,7 @@ def build_table_cache(
         work = partial(
             _write_buckets, buckets=buckets, hash_ranges=hash_ranges, coder=coder, holdout=holdout, cache=cache
         )
-        for written in chain.from_iterable(executor.map("encode", work, tasks)):
+        for written in chain.from_iterable(executor.map("encode", work, tasks, thread_safe=True)):
             entries.append(written.entry)
             report += written.report
             moments += written.moments

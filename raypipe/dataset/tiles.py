@@ -154,7 +154,11 @@ def set_long_series_apart(
     if not crowded:
         return buckets, []
     work = partial(_tile_bucket, buckets=buckets, data=data, grid=grid, max_rows=max_rows)
-    long_series = [replace(series, joins=joins) for found in executor.map("tile", work, crowded) for series in found]
+    long_series = [
+        replace(series, joins=joins)
+        for found in executor.map("tile", work, crowded, thread_safe=True)
+        for series in found
+    ]
     rows_by_hash = {series.keys["hash"][0].as_py(): series.rows for series in long_series}
     return buckets.without(rows_by_hash), long_series
 

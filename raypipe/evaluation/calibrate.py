@@ -77,7 +77,7 @@ def _fit_calibration(request: ForecastRequest, saved: SavedModel, executor: Exec
     with gather_series(request, executor) as (request, buckets, tasks):
         origins = periods.calibration_origins(request.last_observed_step(buckets))
         work = partial(_count_stretches, request=request, buckets=buckets, origins=origins)
-        counts = sum(executor.map("calibrate", work, tasks))
+        counts = sum(executor.map("calibrate", work, tasks, request.device.is_thread_safe))
     if not np.any(counts):
         raise InputError(
             "The run's data.path no longer has its validation period, which --calibrate needs once. Restore it."

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.special import logit
 
 from raypipe.dataset.prepare_table import CLASS_SHARES
 from raypipe.evaluation.table_result import ClassErrors, ClassScores, OneClassScores
@@ -37,6 +36,8 @@ class ClassTally:
 
     def add(self, codes: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> None:
         """Count rows, by their true classes [row], their probabilities [row, class] and their weights [row]."""
+        from scipy.special import logit  # here, since every command loads this module
+
         bins = self.histograms.shape[-1]
         for code, of_class in enumerate(probabilities.T):
             position = (logit(of_class).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS) / _MAX_LOG_ODDS + 1) / 2  # from 0 to 1

@@ -68,7 +68,7 @@ def _learn(request: ForecastRequest, saved: SavedModel, executor: Executor) -> d
         periods = Periods.of(saved, shares_origins=has_groups)
         origins = periods.calibration_origins(request.last_observed_step(buckets), _MAX_ORIGINS)
         work = partial(_backtest_task, request=request, buckets=buckets, origins=origins)
-        for task_sums, task_losses in executor.map("dependence", work, tasks):
+        for task_sums, task_losses in executor.map("dependence", work, tasks, request.device.is_thread_safe):
             losses += task_losses
             for origin, group_sums in task_sums.items():
                 sums.setdefault(origin, GroupSums()).merge(group_sums)

@@ -25,6 +25,7 @@ class Device:
 
     may_use_own_gpu: bool = True  # never on a cluster, where a task may see GPUs that it has not reserved
     actors: "ModelActors | None" = None
+    is_thread_safe: bool = False  # whether several tasks may run the model in one process
 
     def predictor(self, saved: SavedModel) -> Predictor:
         """Return the function that forecasts a batch with this model."""

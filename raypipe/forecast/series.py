@@ -33,7 +33,7 @@ def forecast_series(request: ForecastRequest, staging: Location, executor: Execu
     with gather_series(request, executor) as (request, buckets, tasks):
         origin = choose_origin(request, buckets, saved)
         work = partial(_forecast_task, request=request, buckets=buckets, origin=origin, staging=staging)
-        for task_summary, task_sums in executor.map("forecast", work, tasks):
+        for task_summary, task_sums in executor.map("forecast", work, tasks, request.device.is_thread_safe):
             summaries.append(task_summary)
             sums.merge(task_sums)
     summary = ForecastSummary.combine(summaries)

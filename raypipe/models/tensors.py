@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import numpy as np
 import torch
@@ -115,8 +116,10 @@ def as_tensors(arrays: Arrays, device: torch.device | str = "cpu") -> Batch:
 
     On the CPU the tensors share the arrays' memory, which may be read-only: never write to them.
     """
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    with ExitStack() as stack:
+        if not all(values.flags.writeable for values in arrays.values()):  # only then: filters are not thread-safe
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return {name: torch.from_numpy(values).to(device) for name, values in arrays.items()}
 
 

@@ -3,6 +3,7 @@
 import warnings
 from contextlib import suppress
 from datetime import date
+from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from pandas import DateOffset
 
 
+@cache  # so that tasks on threads do not change the filters of warnings
 def parse_offset(alias: str) -> "DateOffset | None":
     """Look up one of pandas' aliases, such as SMS or REQ-N-JAN-SAT-4. Return None if there is no such offset."""
     from pandas.tseries.frequencies import to_offset

@@ -2,20 +2,25 @@
 
 import signal
 import sys
+import threading
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
+import torch
 
 import raypipe
 from raypipe.cli.terminal import Terminal
-from raypipe.commands.context import Workload, open_context
+from raypipe.commands.context import CommandContext, Workload, open_context
 from raypipe.commands.prepare import check_source
 from raypipe.console import Console
+from raypipe.dataset import gather
 from raypipe.dataset.cache import Cache
+from raypipe.forecast.series_task import SeriesForecaster
 from raypipe.process import Terminated
 from raypipe.sources.columns import column_roles
 from raypipe.storage.location import Location
-from tests.helpers import job_for, sales_frame
+from tests.helpers import Prepared, job_for, sales_frame
 
 
 @pytest.fixture
@@ -61,3 +66,34 @@ def test_the_command_line_leaves_a_debugger_its_prompt_when_training_in_the_proc
     with open_context(Workload(job, check_source(job), folder, "storage"), None, Terminal(sys.stderr), folder):
         print("(Pdb)")
     assert ("(Pdb)" in capfd.readouterr().out) == (workers == 0)
+
+
+@pytest.fixture
+def many_tasks(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(gather, "VALUES_PER_TASK", 2000)
+    return sales_frame([40, 33, 27] * 8)
+
+
+def test_threads_prepare_the_same_data(many_tasks, tmp_path, monkeypatch):
+    alone = Prepared(job_for(many_tasks, tmp_path / "alone")).manifest
+    monkeypatch.setattr(CommandContext, "threads", 3)
+    raypipe.prepare(job := job_for(many_tasks, tmp_path / "together"))
+    together = Cache.of(job, check_source(job)).manifest()
+    assert (together.fingerprint, together.report) == (alone.fingerprint, alone.report)
+
+
+@pytest.mark.parametrize("forward", ["tuned", "stock"])
+def test_only_the_tuned_tft_forecasts_on_threads_and_gives_the_same(many_tasks, tmp_path, monkeypatch, forward):
+    job = job_for(many_tasks, tmp_path, model={"forward": forward}, scale={"use_gpu": False})
+    run, torch_threads = raypipe.Run(Prepared(job).save_untrained_model().root.uri), torch.get_num_threads()
+    threads, predict, forecasts = set(), SeriesForecaster.predict, []
+    monkeypatch.setattr(
+        SeriesForecaster, "predict", lambda *given: threads.add(threading.current_thread()) or predict(*given)
+    )
+    for count in (1, 3):
+        monkeypatch.setattr(CommandContext, "threads", count)
+        forecasts.append(run.predict(origin="2024-02-05", verbose=False).to_pandas())
+    pd.testing.assert_frame_equal(*forecasts)
+    assert (threads != {threading.current_thread()}) == (forward == "tuned")
+    assert torch.get_num_threads() == torch_threads

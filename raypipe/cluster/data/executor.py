@@ -36,7 +36,9 @@ class RayDataExecutor:
     check_node: Callable[[], None] | None = None  # each task calls it first, since nodes may join at any time
     watch: Callable[[], None] | None = None  # a thread of this process keeps calling it during a stage
 
-    def map(self, stage: str, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map(
+        self, stage: str, work: Callable[[Item], Result], items: Sequence[Item], thread_safe: bool = False
+    ) -> Iterator[Result]:
         """See `Executor.map`. A RaypipeError is raised as itself, not inside Ray's traceback."""
         check_node = self.check_node
 

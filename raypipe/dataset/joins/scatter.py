@@ -37,7 +37,9 @@ def read_id_values(table: JoinedTable, executor: Executor) -> dict[str, pa.Chunk
     """Collect the values that a table has in each id that it is joined on, under the job's name for that id."""
     names = table.source.source.data.group_ids
     buckets = np.flatnonzero(table.buckets.sizes).tolist() if names else []
-    found = list(executor.map("list ids", partial(_distinct_ids, buckets=table.buckets, names=names), buckets))
+    found = list(
+        executor.map("list ids", partial(_distinct_ids, buckets=table.buckets, names=names), buckets, thread_safe=True)
+    )
     return {name: pa.chunked_array([ids[number] for ids in found]) for number, name in enumerate(table.source.ids)}
 
 
@@ -53,7 +55,7 @@ def require_distinct_keys(join: JoinedSource, buckets: Buckets, executor: Execut
     """Refuse a table that has a key twice. A bucket that is too large for one task is checked in several shares."""
     share_counts = -(-buckets.sizes // rows_per_task(join.source.data))  # rounded up
     tasks = [(bucket, share, count) for bucket, count in enumerate(share_counts.tolist()) for share in range(count)]
-    for row in executor.map("check keys", partial(_find_repeated_key, buckets=buckets), tasks):
+    for row in executor.map("check keys", partial(_find_repeated_key, buckets=buckets), tasks, thread_safe=True):
         if row is None:
             continue
         is_integer, zone = join.source.clock

@@ -37,7 +37,7 @@ def fit_vocabularies(
     work = partial(_labels_of_buckets, buckets=buckets, data=data, holdout=holdout)
     target = class_target(data)
     vocabularies = {}
-    for name, labels in _merge(executor.map("fit", work, tasks), data).items():
+    for name, labels in _merge(executor.map("fit", work, tasks, thread_safe=True), data).items():
         known = inherited.vocabularies[name] if inherited else _NO_LABELS
         ordered = _sort_classes(labels) if name == target else labels.sort()
         vocabularies[name] = pa.concat_arrays([known, labels_not_in(ordered, known)])
