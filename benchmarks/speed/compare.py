@@ -1,20 +1,24 @@
-"""raypipe beside its peers: python benchmarks/speed/compare.py [training|feed|forecast|start ...]
+"""raypipe beside its peers: python benchmarks/speed/compare.py [PART ...]
 
+The parts are training-16, training-64, training-128, training-default, feed, forecast and start.
 Run it on an idle machine. Each side gets all of its cores, split in each way that could suit it.
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-import numpy as np
 import pandas as pd
 from workload import BATCH, HISTORY, HORIZON, IDS, STRETCHES, paces, write_workload
 
@@ -22,7 +26,8 @@ from raypipe.cluster.machine import LOOPBACK_ENVIRONMENT
 
 CORES = len(os.sched_getaffinity(0))
 SPLITS = [{"ranks": ranks, "threads": CORES // ranks} for ranks in (1, 2, 4) if ranks <= CORES]
-STEPS, TRIAL_STEPS = 255, 25
+WITH_LOADER = {"ranks": 1, "threads": max(CORES - 1, 1), "loaders": 1}
+TRIAL_STEPS, SHORT_RUN, LONG_RUN = 25, 100, 1300
 
 
 def run(*arguments: object, **environment: str) -> str:
@@ -49,26 +54,44 @@ def shown(name: str, values: list[float], note: str = "", digits: int = 0) -> fl
     return median(values)
 
 
-def training(folder: Path) -> None:
-    job = write_workload(folder, series=1000, days=400)
-    for hidden in (16, 64):
-        print(f"Training at hidden size {hidden}, in windows/s", flush=True)
-        ours, best = [], {}
-        for split in SPLITS:
-            scale = f"scale.workers={split['ranks']}", f"scale.cpus_per_worker={split['threads']}"
-            model = f"model.hidden_size={hidden}", "model.loss_scale=units"  # which is pytorch-forecasting's loss
-            trained = train(job, *model, f"train.max_steps={STEPS}", *scale)
-            summary = json.loads((trained / "summary.json").read_text())
-            note = f"validation loss {summary['best_val_loss']:.4f}, waiting {summary['data_wait_fraction']:.1%}"
-            ours.append(shown(f"raypipe {split}", paces(pd.read_csv(trained / "metrics.csv").time.tolist()), note))
-        with_loader = {"ranks": 1, "threads": max(CORES - 1, 1), "loaders": 1}
-        for name, splits in {"neuralforecast": SPLITS, "pytorch_forecasting": [*SPLITS, with_loader]}.items():
-            trials = [peer(name, folder, hidden=hidden, steps=TRIAL_STEPS, **split)["paces"] for split in splits]
-            medians = [shown(f"{name} {split}", each) for split, each in zip(splits, trials, strict=True)]
-            best[name], fastest = max(medians), splits[np.argmax(medians)]
-        whole = peer(name, folder, hidden=hidden, steps=STEPS, **fastest)
-        best["whole"] = shown(f"{name}, the fastest for longer", whole["paces"], f"validation loss {whole['loss']:.4f}")
-        print(f"  raypipe over the fastest peer: {', '.join(f'{each / max(best.values()):.1f}x' for each in ours)}")
+def timed(work: Callable, *arguments: object, **options: object) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = work(*arguments, **options)
+    return time.perf_counter() - began, result
+
+
+def training(folder: Path, hidden: int, continuous: int = 8) -> None:
+    """Find each side's fastest way in short trials. Then time a short and a long run of it, from outside."""
+    print(f"Training at hidden size {hidden}, in windows/s", flush=True)
+    job, sizes = write_workload(folder, series=1000, days=400), {"hidden": hidden, "continuous": continuous}
+
+    def ours(steps: int, ranks: int, threads: int) -> dict:
+        model = f"model.hidden_size={hidden}", f"model.hidden_continuous_size={continuous}"
+        scale = f"scale.workers={ranks}", f"scale.cpus_per_worker={threads}"
+        trained = train(job, *model, "model.loss_scale=units", f"train.max_steps={steps}", *scale)  # the stock loss
+        loss = json.loads((trained / "summary.json").read_text())["best_val_loss"]
+        return {"paces": paces(pd.read_csv(trained / "metrics.csv").time.tolist()), "loss": loss}
+
+    peers = {"neuralforecast": SPLITS, "pytorch_forecasting": [*SPLITS, WITH_LOADER]}
+    our_ways = {f"raypipe {split}": partial(ours, **split) for split in SPLITS}
+    their_ways = {
+        f"{name} {split}": partial(peer, name, folder, **sizes, **split) for name in peers for split in peers[name]
+    }
+    sides = {}
+    for ways in (our_ways, their_ways):
+        trials = {name: shown(name, way(steps=TRIAL_STEPS)["paces"]) for name, way in ways.items()}
+        fastest = max(trials, key=trials.get)
+        (short_s, _), (long_s, result) = (timed(ways[fastest], steps=steps) for steps in (SHORT_RUN, LONG_RUN))
+        note = f"loss {result.get('loss', math.nan):.3f}; the commands took {short_s:.1f} and {long_s:.1f} s"
+        sides[fastest] = {
+            "by its own clock": shown(fastest, result["paces"], note),
+            "from outside": (LONG_RUN - SHORT_RUN) * BATCH / (long_s - short_s),
+            "whole long run": LONG_RUN * BATCH / long_s,
+        }
+    table = pd.DataFrame(sides)
+    print(table.assign(ratio=table.iloc[:, 0] / table.iloc[:, 1]).round(2).to_string())
+    pace = table.loc["from outside"].iloc[0]
+    print(f"  From outside, raypipe has {peer('share_of_peak', folder, **sizes, pace=pace)['text']}")
 
 
 def feed(folder: Path) -> None:
@@ -104,23 +127,17 @@ def feed(folder: Path) -> None:
     print(f"  raypipe over the stock loader: {max(ours) / max(stock):.1f}x")
 
 
-def seconds(work) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
 def forecast(folder: Path) -> None:
     print("Forecasting 100,000 series from files to files, in seconds", flush=True)
     job = write_workload(folder, series=100_000, days=HISTORY + HORIZON)
     trained = train(job, "train.max_steps=20", "validation.length=0", "data.domain=real")
     out = folder / "stock.parquet"
     command = "-m", "raypipe", "predict", trained, "--origin", HISTORY, "--out", folder / "out"
-    ours = shown("raypipe", [seconds(lambda: run(*command)) for _ in range(3)], digits=1)
+    ours = shown("raypipe", [timed(run, *command)[0] for _ in range(3)], digits=1)
     stock = []
     for split in ({"threads": CORES, "loaders": 0}, {"threads": max(CORES - 1, 1), "loaders": 1}):
         arguments = {"checkpoint": str(trained / "model.ckpt"), "out": str(out), **split}
-        taken = seconds(lambda: peer("predict", folder, **arguments))  # noqa: B023
+        taken, _ = timed(peer, "predict", folder, **arguments)
         stock.append(shown(f"pytorch_forecasting {split}", [taken], digits=1))
     both = pd.read_parquet(folder / "out").merge(
         pd.read_parquet(out), left_on=[*IDS, "day"], right_on=[*IDS, "time_idx"]
@@ -152,7 +169,9 @@ def start(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (training, feed, forecast, start)}
+    parts = {f"training-{hidden}": partial(training, hidden=hidden) for hidden in (16, 64, 128)}
+    parts["training-default"] = partial(training, hidden=32, continuous=16)
+    parts |= {part.__name__: part for part in (feed, forecast, start)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

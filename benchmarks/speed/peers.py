@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import torch
+from peak import describe_share, operations_per_window
 from workload import BATCH, CLIP, DROPOUT, HEADS, HISTORY, HORIZON, IDS, LABELS, LEARNING_RATE, ROLES, paces
 
 QUIET = {
@@ -41,7 +42,7 @@ def _trainer_settings(package: str, ranks: int, steps: int, step_ends: list[floa
     }
 
 
-def _data_sets(data: str) -> tuple:
+def _data_sets(data: str, kind: str = "tft") -> tuple:
     from pytorch_forecasting import GroupNormalizer, TimeSeriesDataSet
 
     frame = pd.read_parquet(data, read_dictionary=LABELS)
@@ -53,29 +54,53 @@ def _data_sets(data: str) -> tuple:
         max_encoder_length=HISTORY,
         max_prediction_length=HORIZON,
         target_normalizer=GroupNormalizer(groups=IDS),
-        add_relative_time_idx=True,
-        add_target_scales=True,
+        add_relative_time_idx=kind == "tft",
+        add_target_scales=kind == "tft",
         **ROLES,
     )
     return training, TimeSeriesDataSet.from_dataset(training, frame, predict=True, stop_randomization=True)
 
 
-def pytorch_forecasting(data: str, hidden: int, steps: int, ranks: int, threads: int, loaders: int = 0) -> dict:
-    import lightning.pytorch as lightning
-    from pytorch_forecasting import QuantileLoss, TemporalFusionTransformer
+def _stock_model(training, kind: str, hidden: int, continuous: int):
+    from pytorch_forecasting import NHiTS, QuantileLoss, TemporalFusionTransformer
 
-    torch.set_num_threads(threads)
-    torch.manual_seed(0)
-    (training, validation), step_ends = _data_sets(data), []
-    model = TemporalFusionTransformer.from_dataset(
+    tft_options = {"hidden_continuous_size": continuous, "attention_head_size": HEADS, "dropout": DROPOUT}
+    model_class, options = {
+        "tft": (TemporalFusionTransformer, tft_options),
+        "nhits": (NHiTS, {"weight_decay": 0}),
+    }[kind]
+    return model_class.from_dataset(
         training,
         hidden_size=hidden,
-        attention_head_size=HEADS,
-        dropout=DROPOUT,
         loss=QuantileLoss(),
         optimizer="adam",
         logging_metrics=torch.nn.ModuleList(),
+        **options,
     )
+
+
+def share_of_peak(data: str, hidden: int, pace: float, kind: str = "tft", continuous: int = 8) -> dict:
+    training, _ = _data_sets(data, kind)
+    model = _stock_model(training, kind, hidden, continuous)
+    return {"text": describe_share(pace, operations_per_window(model, training))}
+
+
+def pytorch_forecasting(
+    data: str,
+    hidden: int,
+    steps: int,
+    ranks: int,
+    threads: int,
+    loaders: int = 0,
+    kind: str = "tft",
+    continuous: int = 8,
+) -> dict:
+    import lightning.pytorch as lightning
+
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    (training, validation), step_ends = _data_sets(data, kind), []
+    model = _stock_model(training, kind, hidden, continuous)
     trainer = lightning.Trainer(**_trainer_settings("lightning.pytorch", ranks, steps, step_ends))
     trainer.fit(model, training.to_dataloader(batch_size=BATCH // ranks, num_workers=loaders))
     if not trainer.is_global_zero:
@@ -86,8 +111,8 @@ def pytorch_forecasting(data: str, hidden: int, steps: int, ranks: int, threads:
     return {"paces": paces(step_ends), "loss": float(loss)}
 
 
-def neuralforecast(data: str, hidden: int, steps: int, ranks: int, threads: int, loaders: int = 0) -> dict:
-    """It takes the categoricals as numbers, and has neither target scales nor relative time."""
+def neuralforecast(data: str, hidden: int, steps: int, ranks: int, threads: int, loaders: int = 0, **_) -> dict:
+    """It takes the categoricals as numbers, and has no target scales, relative time or width for numeric inputs."""
     from neuralforecast import NeuralForecast
     from neuralforecast.losses.pytorch import MQLoss
     from neuralforecast.models import TFT
@@ -140,5 +165,5 @@ def predict(data: str, checkpoint: str, out: str, threads: int, loaders: int) ->
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    trials = {each.__name__: each for each in (pytorch_forecasting, neuralforecast, loader, predict)}
+    trials = {each.__name__: each for each in (pytorch_forecasting, neuralforecast, loader, predict, share_of_peak)}
     print(f"\n{json.dumps(trials[sys.argv[1]](**json.loads(sys.argv[2])))}", flush=True)
