@@ -5,7 +5,8 @@ import pytest
 
 from raypipe.dataset.target.profile import TargetDomain
 from raypipe.evaluation.ensemble.members import MAX_MEMBERS
-from raypipe.evaluation.ensemble.weights import Losses, candidate_weights
+from raypipe.evaluation.ensemble.weights import Losses, candidate_weights, shared_loss_scale
+from raypipe.job import Job
 from raypipe.models.ensemble.blend import Blend, quantiles_at
 from raypipe.models.output import Output
 
@@ -15,9 +16,9 @@ def losses_of(forecasts, actual, levels=None, scales=1.0, domain=None):
     return Losses.of(np.asarray(forecasts)[..., None], actual, naive_errors, levels, domain or TargetDomain())
 
 
-def chosen(forecasts, actual, stand_ins=(), **options):
+def chosen(forecasts, actual, stand_ins=(), loss_scale="balanced", **options):
     candidates = candidate_weights(len(forecasts))
-    return candidates[losses_of(forecasts, actual, **options).choose(candidates, list(stand_ins))]
+    return candidates[losses_of(forecasts, actual, **options).choose(candidates, list(stand_ins), loss_scale)]
 
 
 @pytest.mark.parametrize("members", range(1, MAX_MEMBERS + 1))
@@ -52,6 +53,30 @@ def test_members_that_score_alike_share_the_weight():
     actual = np.random.default_rng(0).normal(size=(20, 5))
     assert list(chosen([np.full((20, 5), 0.01), np.full((20, 5), 0.02)], actual + 0.3)) == [0.5, 0.5]
     assert list(chosen(np.zeros((2, 3, 5)), np.zeros((3, 5)), scales=np.nan)) == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(("loss_scale", "weights"), [("units", [1, 0]), ("free", [0, 1])])
+def test_the_loss_scale_decides_between_one_large_series_and_many_small_ones(loss_scale, weights):
+    sizes = np.array([1000.0] + [1.0] * 99)
+    errors = np.repeat(sizes[:, None], 50, axis=1)
+    forecasts = [errors * (sizes == 1)[:, None], errors * (sizes > 1)[:, None]]
+    assert list(chosen(forecasts, 0 * errors, loss_scale=loss_scale, levels=[0.5], scales=sizes)) == weights
+
+
+@pytest.mark.parametrize(
+    ("models", "shared"),
+    [
+        ([{"kind": "tft"}, {"kind": "patch"}], "balanced"),
+        ([{"kind": "tft", "loss_scale": "free"}, {"kind": "patch"}, {"kind": "deepar"}], "free"),
+        ([{"kind": "xgboost", "loss_scale": "units"}, {"kind": "nhits", "loss_scale": "units"}], "units"),
+        ([{"kind": "xgboost"}, {"kind": "nhits", "loss_scale": "units"}], "balanced"),
+        ([{"kind": "deepar"}, {"kind": "deepar"}], "balanced"),
+    ],
+)
+def test_an_ensemble_has_the_loss_scale_that_its_members_agree_on(models, shared):
+    data = {"path": "sales.parquet", "time": "day", "target": "sales"}
+    window = {"max_encoder_length": 64, "max_prediction_length": 4}
+    assert shared_loss_scale([Job(data=data, window=window, model=model) for model in models]) == shared
 
 
 def test_a_perfect_member_gets_all_the_weight():

@@ -10,7 +10,7 @@ from raypipe.dataset.gather import Buckets
 from raypipe.errors import InputError
 from raypipe.evaluation.backtest import run_backtest
 from raypipe.evaluation.ensemble.result import EnsembleFit, Member
-from raypipe.evaluation.ensemble.weights import Losses, candidate_weights
+from raypipe.evaluation.ensemble.weights import Losses, candidate_weights, shared_loss_scale
 from raypipe.evaluation.periods import Periods
 from raypipe.executor import Executor
 from raypipe.forecast.request import ForecastRequest
@@ -92,11 +92,12 @@ def _choose(totals: dict[Part, Losses], kind: Kind, names: list[str]) -> Ensembl
         Member(name=name, kind=job.model.kind, weights={}, scores={})
         for name, job in zip(names, kind.settings.members, strict=True)
     ]
+    loss_scale = shared_loss_scale(kind.settings.members)
     ensemble_scores = {}
     for part, losses in totals.items():
         contributors = blend.contributors(part)
         candidates, scores = candidate_weights(len(contributors)), _scores(part, losses)
-        chosen = losses.choose(candidates, _stand_ins(blend) if part == "mean" else [])
+        chosen = losses.choose(candidates, _stand_ins(blend) if part == "mean" else [], loss_scale)
         ensemble_scores[part] = scores[chosen]
         for position, number in enumerate(contributors):  # the first candidates are the members alone
             members[number].weights[part] = float(candidates[chosen, position])

@@ -7,6 +7,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from raypipe.dataset.target.profile import TargetDomain
+from raypipe.job import Job
+from raypipe.job.model import LossScale
 
 _FINEST_DIVISION = 20  # weights are multiples of 1/20, or of a larger share if there would be too many candidates
 _MAX_CANDIDATES = 250
@@ -25,6 +27,15 @@ def candidate_weights(members: int) -> np.ndarray:
     shares = [np.bincount(each, minlength=members) for each in combinations_with_replacement(range(members), division)]
     rows = np.vstack([np.eye(members), np.full(members, 1 / members), np.array(shares) / division])
     return np.array(list(dict.fromkeys(map(tuple, rows))))
+
+
+def shared_loss_scale(members: list[Job]) -> LossScale:
+    """Return the `model.loss_scale` of all members that have the key, or `balanced` if they differ."""
+    scales = {
+        getattr(job.model, "loss_scale", None) or getattr(job.model, "default_loss_scale", None) for job in members
+    }
+    named = [scale for scale in scales if scale]
+    return named[0] if len(named) == 1 else "balanced"
 
 
 @dataclass(frozen=True)
@@ -67,14 +78,14 @@ class Losses:
             sums[start : start + step] = losses.sum(axis=-1, where=is_observed) @ factors
         return cls(int(is_observed.sum()), *sums.T)
 
-    def choose(self, candidates: np.ndarray, stand_ins: list[int]) -> int:
+    def choose(self, candidates: np.ndarray, stand_ins: list[int], loss_scale: LossScale = "balanced") -> int:
         """Pick the candidate in the middle of those that are about as good as the best, and return its number.
 
         The very best one follows the noise of a short period. So members that score alike get similar weights, and a
-        clearly worse one gets little. The loss in units and the scaled loss count equally, so that a few large series
-        do not decide for all. The members `stand_ins` never get more weight than the best candidate gives them.
+        clearly worse one gets little. `loss_scale` chooses the loss in units, the scaled loss, or both equally.
+        The members `stand_ins` never get more weight than the best candidate gives them.
         """
-        relative = [loss / max(loss.min(), np.finfo(float).eps * loss.max()) for loss in self._telling()]
+        relative = [loss / max(loss.min(), np.finfo(float).eps * loss.max()) for loss in self._telling(loss_scale)]
         loss = np.mean(relative, axis=0) if relative else np.ones(len(candidates))
         is_good = loss <= loss.min() * (1 + _TOLERANCE + _TOLERANCE_OF_ONE_POINT / self.points)
         stand_in_weights = candidates[:, stand_ins].sum(axis=1).round(9)
@@ -82,6 +93,8 @@ class Losses:
         distances = np.linalg.norm(candidates[good] - candidates[good].mean(axis=0), axis=1).round(9)
         return int(good[np.lexsort([loss[good], distances])[0]])
 
-    def _telling(self) -> list[np.ndarray]:
+    def _telling(self, loss_scale: LossScale) -> list[np.ndarray]:
         """Constant series have no scaled loss, and may have no loss at all."""
-        return [loss for loss in (self.in_units, self.scaled) if loss.any()]
+        scaled = self.scaled if self.scaled.any() else self.in_units
+        losses = {"units": [self.in_units], "free": [scaled], "balanced": [self.in_units, scaled]}[loss_scale]
+        return [loss for loss in losses if loss.any()]
