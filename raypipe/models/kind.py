@@ -1,5 +1,6 @@
 """The interface between a kind of model and the rest of raypipe."""
 
+import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar, cast
 
@@ -142,7 +143,11 @@ class ModelKind(Generic[KindSettings]):
         """Return the function that forecasts a batch of NumPy arrays. By default it calls the network's `predict`."""
         from raypipe.models.tensors import make_predictor
 
-        return make_predictor(self.load_network(saved), use_gpu=bool(self.job.scale.use_gpu))
+        network = self.load_network(saved)
+        if any(hasattr(module, "hparams") for module in network.modules()):
+            # Lightning's `save_hyperparameters` leaves a cycle of frames, which would hold all that their callers have.
+            gc.collect()
+        return make_predictor(network, use_gpu=bool(self.job.scale.use_gpu))
 
     def explain(self, saved: SavedModel, batch: Arrays) -> dict[str, dict[str, float]]:
         """Tell the report what the model pays attention to. By default there is nothing to tell.

@@ -1,5 +1,7 @@
 """N-HiTS, TiDE and DeepAR against stock pytorch-forecasting."""
 
+import gc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import raypipe
 from raypipe import InputError, Job, Run
 from raypipe.models.deepar.distributions import count_quantiles, path_levels
 from raypipe.models.kind import kind_of
+from raypipe.models.saved import SavedModel
 from raypipe.models.tensors import as_tensors
 from tests.helpers import ALL_ROLES, Prepared, assert_same_arrays, job_settings, sales_frame, weights_of, write_files
 from tests.models.test_tft import ORIGIN, QUANTILES, QUIET, as_stock_users_have_it
@@ -251,3 +254,18 @@ def test_a_run_learns_resumes_retrains_and_goes_through_each_command(tmp_path, k
 def test_what_a_stock_model_cannot_do_is_refused(tmp_path, model, data, message):
     with pytest.raises(InputError, match=message):
         raypipe.train(stock_job(tmp_path, model, data=data))
+
+
+def test_a_predictor_does_not_keep_its_callers_rows_alive(tmp_path):
+    saved = SavedModel.load(Prepared(stock_job(tmp_path, small("nhits"))).save_untrained_model().model)
+
+    def task():
+        rows = np.zeros(3)
+        kind_of(saved.job).predictor(saved)
+        return weakref.ref(rows)
+
+    gc.disable()
+    try:
+        assert task()() is None
+    finally:
+        gc.enable()
