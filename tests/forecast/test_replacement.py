@@ -35,8 +35,8 @@ def content(folder):
 def after_each_task(monkeypatch, stage, fault):
     run_stage = InProcessExecutor.map
 
-    def faulty(executor, name, *arguments):
-        for result in run_stage(executor, name, *arguments):
+    def faulty(executor, name, *arguments, **options):
+        for result in run_stage(executor, name, *arguments, **options):
             if name == stage:
                 fault()
             yield result

@@ -13,7 +13,7 @@ def stages_travel_as_on_a_cluster(monkeypatch):
     def copied(value):
         return pickle.loads(pickle.dumps(value))
 
-    def run_copies(self, stage, work, items):
-        return map(copied, run_here(self, stage, copied(work), copied(items)))
+    def run_copies(self, stage, work, items, thread_safe=False):
+        return map(copied, run_here(self, stage, copied(work), copied(items), thread_safe))
 
     monkeypatch.setattr(InProcessExecutor, "map", run_copies)
