@@ -5,7 +5,6 @@ Run it on an idle machine. Each side gets all of its cores, split in each way th
 """
 
 import json
-import math
 import os
 import subprocess
 import sys
@@ -82,7 +81,8 @@ def training(folder: Path, hidden: int, continuous: int = 8) -> None:
         trials = {name: shown(name, way(steps=TRIAL_STEPS)["paces"]) for name, way in ways.items()}
         fastest = max(trials, key=trials.get)
         (short_s, _), (long_s, result) = (timed(ways[fastest], steps=steps) for steps in (SHORT_RUN, LONG_RUN))
-        note = f"loss {result.get('loss', math.nan):.3f}; the commands took {short_s:.1f} and {long_s:.1f} s"
+        note = f"the commands took {short_s:.1f} and {long_s:.1f} s"
+        note += f"; validation loss {result['loss']:.3f}" if "loss" in result else ""
         sides[fastest] = {
             "by its own clock": shown(fastest, result["paces"], note),
             "from outside": (LONG_RUN - SHORT_RUN) * BATCH / (long_s - short_s),
