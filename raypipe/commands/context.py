@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # Up to these numbers of values (rows times columns), one process is done before Ray would have made up for its start.
 # benchmarks/in_process.py measures them.
 MAX_VALUES_ON_THREADS = 200_000_000
-MAX_VALUES_TO_PREPARE_FOR_RAY = 50_000_000  # for training on a cluster, which has to start anyway
+_MAX_VALUES_TO_PREPARE_FOR_RAY = 50_000_000  # for training on a cluster, which has to start anyway
 MAX_VALUES_TO_FORECAST_HERE = 10_000_000  # one task at a time
 
 _MAX_THREADS = 8  # more would mostly wait for the GIL
@@ -56,7 +56,8 @@ class Workload:
     def is_small(self) -> bool:
         """Whether the stages are done sooner without starting a cluster."""
         sources = [self.source, *(join.source for join in self.source.joins)]
-        return sum(source.rows * len(column_roles(source.data)) for source in sources) <= self.max_values_in_process
+        limit = _MAX_VALUES_TO_PREPARE_FOR_RAY if self.trains_on_ray else self.max_values_in_process
+        return sum(source.rows * len(column_roles(source.data)) for source in sources) <= limit
 
 
 def is_cluster_given(address: str | None) -> bool:

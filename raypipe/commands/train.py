@@ -6,13 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from raypipe.cluster.gpus.choice import wants_gpus
-from raypipe.commands.context import (
-    MAX_VALUES_ON_THREADS,
-    MAX_VALUES_TO_PREPARE_FOR_RAY,
-    CommandContext,
-    Workload,
-    open_context,
-)
+from raypipe.commands.context import CommandContext, Workload, open_context
 from raypipe.commands.prepare import check_source, load_or_prepare
 from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.commands.resolve import resolve_job
@@ -72,8 +66,7 @@ def open_training_context(job: Job, address: str | None, console: Console) -> It
         raise InputError("train.refit does not apply to xgboost. Remove it, and train again with validation.length: 0.")
     require_writable(run.root, "storage")
     trains_on_ray = job.scale.workers != 0 and not job.train.is_zero_shot
-    max_values = MAX_VALUES_TO_PREPARE_FOR_RAY if trains_on_ray else MAX_VALUES_ON_THREADS
-    workload = Workload(job, source, Location.of(job.storage), "storage", max_values, trains_on_ray)
+    workload = Workload(job, source, Location.of(job.storage), "storage", trains_on_ray=trains_on_ray)
     with hold_run(run.root), open_context(workload, address, console, run.root) as context:
         yield context
 

@@ -2,7 +2,7 @@
 
 import shlex
 
-from raypipe.commands.context import MAX_VALUES_TO_PREPARE_FOR_RAY, CommandContext, Workload, open_context
+from raypipe.commands.context import CommandContext, Workload, open_context
 from raypipe.commands.prepare import check_source, load_or_prepare
 from raypipe.commands.ray_client import refuse_ray_client
 from raypipe.commands.resolve import resolve_job
@@ -31,9 +31,7 @@ def tune(job: Job, address: str | None, console: Console) -> Job:
     search, source, folder = Search.of(job, file), check_source(job), file.parent
     require_users_code(job)
     require_writable(folder, "storage")
-    workload = Workload(
-        job, source, Location.of(job.storage), "storage", MAX_VALUES_TO_PREPARE_FOR_RAY, trains_on_ray=True
-    )
+    workload = Workload(job, source, Location.of(job.storage), "storage", trains_on_ray=True)
     with hold_run(folder), open_context(workload, address, console, folder) as context:
         has_trials_left = not all(trial.is_over for trial in search.trials)
         if has_trials_left:
