@@ -13,6 +13,7 @@ import ray
 
 from raypipe.cluster import node_checks, nodes, ray_private
 from raypipe.cluster.data.blocks import HeldBlocks, hold_blocks
+from raypipe.cluster.forking.start import Preload
 from raypipe.cluster.gpus import probe
 from raypipe.cluster.gpus.choice import Tell, leave_out, wants_gpus
 from raypipe.cluster.gpus.survey import GpuSurvey
@@ -159,7 +160,11 @@ def _complete_survey(framework: str) -> GpuSurvey:
 
 @contextmanager
 def connect(
-    job: Job, address: str | None = None, log: Path | None = None, tell: Tell = logger.info
+    job: Job,
+    address: str | None = None,
+    log: Path | None = None,
+    tell: Tell = logger.info,
+    preload: Preload | None = None,
 ) -> Iterator[Cluster]:
     """Use the Ray that is initialised, join the cluster at the address, or start a private one that suits the job.
 
@@ -176,7 +181,7 @@ def connect(
             if address and address != "local":
                 stack.enter_context(_join(address))
             else:
-                sizing = stack.enter_context(private_cluster(job, tell))
+                sizing = stack.enter_context(private_cluster(job, tell, preload or Preload()))
         stack.enter_context(raise_on_sigterm())
         yield Cluster(sizing, tell)
 

@@ -5,13 +5,14 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import ray
 
 from raypipe.cluster import nodes, ray_private
+from raypipe.cluster.forking.start import Preload, forked_workers
 from raypipe.cluster.gpus import survey
 from raypipe.cluster.gpus.choice import Tell, gpus_for_private_cluster
 from raypipe.cluster.machine import LOOPBACK_ENVIRONMENT, machine_cpus, machine_memory, make_ray_temp_dir
@@ -25,12 +26,15 @@ _BYTES_PER_TASK = 1_000_000_000
 
 
 @contextmanager
-def private_cluster(job: Job, tell: Tell) -> Iterator[Sizing]:
+def private_cluster(job: Job, tell: Tell, preload: Preload) -> Iterator[Sizing]:
     """Run a cluster that suits the job for the length of the block. It contacts nothing outside the machine.
 
     It has only GPUs that the job can use. `tell` gets the reason if there are others.
     """
-    gpus = gpus_for_private_cluster(job, ray_private.visible_gpus(), tell)
+    visible_gpus = ray_private.visible_gpus()
+    gpus = gpus_for_private_cluster(job, visible_gpus, tell)
+    if visible_gpus != 0:  # an import that touched CUDA would spoil it for every fork
+        preload = preload._replace(for_trainers=())
     machine, memory = Node(machine_cpus(), gpus), machine_memory()
     sizing = size_private(job, machine, memory)
     # Logical CPUs: one more than the trainers hold, and no more tasks at once than fit in memory.
@@ -41,9 +45,11 @@ def private_cluster(job: Job, tell: Tell) -> Iterator[Sizing]:
     temp_folder = make_ray_temp_dir()
     earlier_children = set(psutil.Process().children())
     daemons: set[psutil.Process] = set()
-    with set_environment(LOOPBACK_ENVIRONMENT):
+    with set_environment(LOOPBACK_ENVIRONMENT), ExitStack() as stack:
         try:
             with ray_private.without_api_server(), ray_private.on_loopback(), _defer_ctrl_c():
+                stack.enter_context(forked_workers(preload, Path(temp_folder)))
+                ray_private.leave_out_autoscaler(stack)
                 ray.init(
                     address="local",
                     num_cpus=cpus,

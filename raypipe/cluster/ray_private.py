@@ -68,6 +68,22 @@ def without_api_server() -> AbstractContextManager[None]:
     return replace_attribute(Node, "start_api_server", lambda *_, **__: None)
 
 
+@_optional
+def leave_out_autoscaler(stack: ExitStack) -> None:
+    """Until the stack closes, keep `ray.init` from starting the autoscaler's monitor. It could add no node."""
+    from ray._private.node import Node
+
+    stack.enter_context(replace_attribute(Node, "start_monitor", lambda *_, **__: None))
+
+
+@_optional
+def start_workers_with(stack: ExitStack, script: str) -> None:
+    """Until the stack closes, give new nodes this script in place of Ray's `setup_worker.py`."""
+    from ray._private import ray_constants
+
+    stack.enter_context(replace_attribute(ray_constants, "SETUP_WORKER_FILENAME", script))  # joined to Ray's folder
+
+
 def free_resources() -> dict[str, dict[str, float]]:
     """The resources that are not in use, by node id. The public call gives only the cluster's total."""
     from ray._private.state import available_resources_per_node

@@ -17,6 +17,7 @@ from ray.train.v2._internal.util import time_monotonic
 from typing_extensions import override
 
 from raypipe.cluster import network, nodes
+from raypipe.cluster.forking import launcher
 
 _SUSPECT_NODE_AFTER_S = 10.0  # a shorter break in the network passes without a restart
 _LEAVE_GROUP_S = 3.0
@@ -123,5 +124,6 @@ class WarmGroup(WatchfulGroup):
             if survivor.metadata.node_id == node_id:
                 self._survivors.remove(survivor)
                 return survivor.actor
-        environment = self._get_worker_runtime_env({"env_vars": {"OMP_NUM_THREADS": str(threads)}})
+        variables = {"OMP_NUM_THREADS": str(threads), launcher.SERVER_VARIABLE: launcher.TRAINERS}
+        environment = self._get_worker_runtime_env({"env_vars": variables})
         return ray.remote(runtime_env=environment, **nodes.unreserved_actor_on(node_id))(_ReusableWorker).remote()

@@ -80,11 +80,13 @@ class CommandContext:
     def cluster(self) -> "Cluster":
         """The cluster, which is joined or started on first use and left when the command ends."""
         from raypipe.cluster.connect import connect
+        from raypipe.training.worker.preload import preload_for_training
 
         job = self.job
         if not (self.workload.trains_on_ray or self.workload.model):  # then the cluster only prepares data
             job = job.model_copy(update={"scale": job.scale.model_copy(update={"use_gpu": False})})
-        cluster = self._stack.enter_context(connect(job, self._address, self.spool.local / LOG, self.console.info))
+        log, preload = self.spool.local / LOG, preload_for_training(job) if self.workload.trains_on_ray else None
+        cluster = self._stack.enter_context(connect(job, self._address, log, self.console.info, preload))
         if cluster.private_sizing is None:
             self._check_joined(cluster)
         elif self.workload.trains_on_ray:

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -12,9 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import yaml
 
+from raypipe.cluster.forking import server
 from tests.helpers import job_settings, plain_job, sales_frame, write_files
 from tests.network import LOOPBACK, addresses_in_use
 from tests.processes import Started, alive, descendants, own_environment, summary_of, wait_for
@@ -117,3 +120,23 @@ def test_ctrl_c_while_the_cluster_starts_leaves_nothing_running(tmp_path):
         output = training.communicate(timeout=60)[0]
     assert training.returncode == 1 and "Interrupted" in output and "Traceback" not in output
     assert not alive(processes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_trainers_are_forks_a_killed_one_is_replaced_and_none_outlives_a_killed_driver(tmp_path, short_temp):
+    job_file, run = endless_job(tmp_path)
+    with Started(["train", job_file, "scale.workers=2"], env=own_environment(TMPDIR=str(short_temp))) as training:
+        workers = wait_for(lambda: summary_of(run)["steps"] > 5 and summary_of(run)["workers"], "training")
+        victim = psutil.Process(workers[1]["pid"])
+        assert server.__file__ in victim.parent().cmdline()
+        victim.kill()
+        wait_for(lambda: summary_of(run)["workers_by_start"] == [2, 2], "a second start")
+        wait_for(lambda: summary_of(run)["activity"] == "training", "training to go on")
+        processes = descendants(training)
+        (last_server,) = [each for each in psutil.Process(training.pid).children() if server.__file__ in each.cmdline()]
+        forks = {last_server, *last_server.children(recursive=True)}
+        training.kill()
+        wait_for(lambda: not alive(forks), "the servers and their forks to end")
+        for process in alive(processes):  # Ray's agents would take a minute
+            with suppress(psutil.NoSuchProcess):
+                process.kill()

@@ -36,6 +36,10 @@ class Records:
         self._windows, self._seconds, self._waited_seconds = 0, 0.0, 0.0
         self._written_at = self._uploaded_at = time.monotonic()
 
+    def get_ready(self) -> None:
+        """The workers are starting."""
+        self._tell(lambda recorder: recorder.get_ready())
+
     def started(self, event: Started) -> None:
         """The workers have started."""
         self.summary.workers_by_start.append(len(event.workers))

@@ -48,6 +48,7 @@ class Supervisor:
         with handle_signals(self._on_signal, signal.SIGINT, signal.SIGTERM):
             self._trainer.start()
             try:
+                self._monitor.records.get_ready()
                 self._watch()
             finally:
                 self._monitor.console.end_progress()

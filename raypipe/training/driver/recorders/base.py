@@ -11,6 +11,9 @@ class Recorder:
     full disk or a tracker that is down never stops training.
     """
 
+    def get_ready(self) -> None:
+        """The driver is waiting for workers on Ray to start, and has time for slow imports."""
+
     def started(self, event: Started, summary: Summary) -> None:
         """The workers have started. Any steps after `event.step` that were recorded are lost, and will come again."""
 

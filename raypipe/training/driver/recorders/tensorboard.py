@@ -1,10 +1,12 @@
 """The TensorBoard log."""
 
+import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from typing_extensions import override
 
+from raypipe.process import pause_gc
 from raypipe.training.driver.recorders.base import Recorder
 from raypipe.training.events import Started, Stepped
 from raypipe.training.summary import Summary
@@ -19,12 +21,17 @@ class TensorBoard(Recorder):
     """Writes an event file for each start of the workers.
 
     It does without the usual writer, whose thread blocks forever once the disk is full. tensorboardX loads torch, so
-    it is imported only once the workers have started.
+    it is imported late.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._writer: EventsWriter | None = None
+
+    @override
+    def get_ready(self) -> None:
+        with pause_gc():
+            importlib.import_module("tensorboardX")
 
     @override
     def started(self, event: Started, summary: Summary) -> None:
