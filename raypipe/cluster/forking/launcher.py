@@ -46,7 +46,7 @@ def main() -> None:
     environment = environment_for(options.context) if script == command[0] else None  # or Python itself gets flags
     if environment is None or not run_forked(command, environment):
         rays_own = Path(script).with_name("setup_worker.py")
-        os.execv(sys.executable, [sys.executable, rays_own, "--language=PYTHON", *sys.argv[1:]])
+        os.execv(sys.executable, [sys.executable, str(rays_own), "--language=PYTHON", *sys.argv[1:]])
 
 
 if __name__ == "__main__":
