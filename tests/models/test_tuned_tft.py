@@ -18,9 +18,9 @@ from raypipe.models.flat import FlatParameters
 from raypipe.models.tensors import as_arrays, as_tensors
 from raypipe.models.tft.fused import fused_forward
 from raypipe.models.tft.tuned import dense, function, products
+from raypipe.models.tft.tuned.dense import new_rows
 from raypipe.models.tft.tuned.forward import by_window
 from raypipe.models.tft.tuned.function import TunedTFT
-from raypipe.models.tft.tuned.tape import new_rows
 from raypipe.training.worker.precision import allow_cpu_bfloat16
 from raypipe.training.worker.transfer import DeviceTransfer
 

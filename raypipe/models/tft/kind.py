@@ -41,7 +41,8 @@ class Kind(MeanAndQuantileKind[Settings]):
         steps = self.job.window.max_encoder_length + self.job.window.max_prediction_length
         variables = varying_inputs + len(data.target_columns) + 1  # the last is the relative time
         vectors_per_step = _VECTORS_PER_STEP + _VECTORS_PER_VARIABLE * variables
-        values_per_step = self.settings.hidden_size * vectors_per_step
+        attention_weights = self.settings.attention_head_size * self.job.window.max_prediction_length
+        values_per_step = self.settings.hidden_size * vectors_per_step + attention_weights
         return FLOAT32_BYTES * self.job.train.windows_at_once * steps * values_per_step
 
     @override

@@ -16,7 +16,7 @@ from raypipe.training import events
 from raypipe.training.driver.monitor import Ending, Monitor
 from raypipe.training.driver.resize import ClusterView, ResizePolicy
 
-_POLL_S = 0.1
+_POLL_S = 0.2  # each poll takes a core from a rank for about a millisecond, and all ranks wait for that one
 _LOOK_AT_CLUSTER_EVERY_S = 1.0
 _STOP_GRACE_S = 30.0
 _MAX_FAILURES_WITHOUT_PROGRESS = 10

@@ -95,9 +95,8 @@ class StepCallback(lightning.Callback):
 
     def _local_requests(self) -> AfterStep:
         """Return what this rank wants after the current step. All that follows from a clock is left to rank 0."""
-        requests = AfterStep(
-            stop=self.host.is_asked_to_stop, finish=self._take_should_stop(), gather_logged=bool(self.module.logged)
-        )
+        may_log = bool(self.module.logged) or not self.callbacks.is_empty  # a callback may log later in the step
+        requests = AfterStep(stop=self.host.is_asked_to_stop, finish=self._take_should_stop(), gather_logged=may_log)
         if self.schedule.rank != 0:
             return requests
         is_due = is_checkpoint_due(self.job.train, self.progress.step + 1, self._saved_at)

@@ -1,4 +1,4 @@
-"""Kernels of embeddings and elementwise operations.
+"""Kernels of allocation, embeddings and elementwise operations.
 
 `x` is an input and `y` an output, which the caller allocates. `dx` is the gradient of the loss with respect to `x`.
 """
@@ -22,11 +22,25 @@ from raypipe.models.tft.tuned.vectors import (
 
 
 @kernel
-def fill_with_zeros(y: Rows) -> None:
-    """Do as `y.fill(0)`, which is slow for rows that have room between them."""
-    for row in range(len(y)):
-        for channel in range(y.shape[1]):
-            store(y, row, channel, broadcast(0))
+def new_rows(rows: int, channels: int) -> Rows:
+    """Allocate a [row, channel, lane] array that is aligned to cache lines, and not initialised.
+
+    The rows lie an odd number of vectors apart, so that one channel's rows do not evict each other from the cache.
+    """
+    size = rows * (channels | 1) * LANES
+    memory = np.empty(size + LANES, np.float32)
+    start = -np.int64(memory.ctypes.data // memory.itemsize) % LANES
+    return memory[start : start + size].reshape(rows, channels | 1, LANES)[:, :channels]
+
+
+@kernel
+def zero_rows(rows: int, channels: int) -> Rows:
+    """Allocate an array as `new_rows` does, and fill it with zeros."""
+    zeros = new_rows(rows, channels)
+    for row in range(rows):
+        for channel in range(channels):
+            store(zeros, row, channel, broadcast(0))
+    return zeros
 
 
 @kernel

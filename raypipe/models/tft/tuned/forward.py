@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from raypipe.models.tft.tuned.tape import Tape, Value, zero_rows
+from raypipe.models.tft.tuned.dense import zero_rows
+from raypipe.models.tft.tuned.tape import Tape, Value
 from raypipe.models.tft.tuned.vectors import LANES, Rows
 
 
@@ -99,7 +100,7 @@ class ForwardPass:
         def embed(name: str) -> Value:
             if name in selection.prescalers:  # a real variable
                 column = self.hparams.x_reals.index(name)
-                return self._linear(selection.prescalers[name], Value(reals[:, column : column + 1]))
+                return self._linear(selection.prescalers[name], Value(reals[:, column : column + 1], is_constant=True))
             table: Tensor = self.tft.input_embeddings.embeddings[name].weight
             return self.tape.embed(codes[:, self.hparams.x_categoricals.index(name)], table)
 

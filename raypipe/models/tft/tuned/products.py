@@ -2,7 +2,7 @@
 
 Each kernel keeps a small block of sums in registers while it runs through the values that they add up. A block that
 does not fit makes it three times as slow, so its size follows the processor. Where a block reaches past the end of an
-axis, it repeats the last index, and those sums are dropped.
+axis, it repeats an index, and those sums are dropped.
 """
 
 from llvmlite.binding import get_host_cpu_features
@@ -25,7 +25,7 @@ if get_host_cpu_features().get("avx512f"):  # its registers hold 32 vectors
     GRADIENT_OUTPUTS, GRADIENT_INPUTS, GRADIENT_ROWS = 4, 4, 128
 else:  # those of AVX2 and of ARM's Neon hold 8
     PRODUCT_ROWS, PRODUCT_OUTPUTS = 1, 4
-    GRADIENT_OUTPUTS, GRADIENT_INPUTS, GRADIENT_ROWS = 3, 2, 32
+    GRADIENT_OUTPUTS, GRADIENT_INPUTS, GRADIENT_ROWS = 3, 2, 64
 
 
 @kernel
@@ -57,28 +57,36 @@ def multiply(x: Rows, weight: Matrix, bias: Floats, base: Rows, y: Rows) -> None
 
 
 @kernel
-def add_weight_gradients(x: Rows, dy: Rows, dweight: Matrix, dbias: Floats) -> None:
+def add_weight_gradients(x: Rows, dy: Rows, dweight: Matrix, dbias: Floats, packed: Rows) -> None:
     """Add the gradients of a linear layer to `dweight`, [output, input], and to `dbias`, which may be empty.
 
-    The rows are taken `GRADIENT_ROWS` at a time, so that they stay in the CPU's cache.
+    The rows are taken `GRADIENT_ROWS` at a time, so that they stay in the CPU's cache. They are first copied to
+    `packed`, [channel, row, lane], where the sums read them in order. Its channels are the inputs, and then one block
+    of outputs.
     """
-    last_output, last_input = dweight.shape[0] - 1, dweight.shape[1] - 1
+    outputs, inputs = dweight.shape
     for start in range(0, len(x), GRADIENT_ROWS):
-        rows = range(start, min(start + GRADIENT_ROWS, len(x)))
-        for first_output in range(0, last_output + 1, GRADIENT_OUTPUTS):
-            for first_input in range(0, last_input + 1, GRADIENT_INPUTS):
+        rows = range(min(GRADIENT_ROWS, len(x) - start))
+        for row in rows:
+            for channel in range(inputs):
+                store(packed, channel, row, load(x, start + row, channel))
+        for first_output in range(0, outputs, GRADIENT_OUTPUTS):
+            for i in range(min(GRADIENT_OUTPUTS, outputs - first_output)):
+                summed = broadcast(0)
+                for row in rows:
+                    gradient = load(dy, start + row, first_output + i)
+                    store(packed, inputs + i, row, gradient)
+                    summed += gradient
+                if len(dbias):
+                    dbias[first_output + i] += sum_lanes(summed)
+            for first_input in range(0, inputs, GRADIENT_INPUTS):
                 sums = zero_sums()  # [output, input]
                 for row in rows:
                     for i in range(GRADIENT_OUTPUTS):
-                        gradient = load(dy, row, min(first_output + i, last_output))
+                        gradient = load(packed, inputs + min(i, outputs - 1), row)
                         for j in range(GRADIENT_INPUTS):
-                            add_to(sums, i, j, gradient * load(x, row, min(first_input + j, last_input)))
+                            add_to(sums, i, j, gradient * load(packed, min(first_input + j, inputs - 1), row))
                 for i in range(GRADIENT_OUTPUTS):
                     for j in range(GRADIENT_INPUTS):
-                        if first_output + i <= last_output and first_input + j <= last_input:
+                        if first_output + i < outputs and first_input + j < inputs:
                             dweight[first_output + i, first_input + j] += sum_lanes(load(sums, i, j))
-        for output in range(len(dbias)):
-            summed = broadcast(0)
-            for row in rows:
-                summed += load(dy, row, output)
-            dbias[output] += sum_lanes(summed)

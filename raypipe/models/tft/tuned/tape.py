@@ -3,7 +3,6 @@
 `x` is a layer's input and `y` its output. `dy` is the gradient of the loss with respect to `y`.
 """
 
-import ctypes
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -13,33 +12,13 @@ from torch import Tensor
 
 from raypipe.hashing import derive_seed
 from raypipe.models.flat import ParameterViews
-from raypipe.models.tft.tuned import dense, norms, products, sequences
+from raypipe.models.tft.tuned import attention, dense, lstm, norms, products
+from raypipe.models.tft.tuned.dense import new_rows, zero_rows
 from raypipe.models.tft.tuned.vectors import LANES, Floats, Indices, Rows
 
-_FLOAT_BYTES = 4
-_VECTOR_BYTES = _FLOAT_BYTES * LANES
 # Kernels take an empty array for an argument that is left out.
 _NO_FLOATS = np.empty(0, np.float32)
 _NO_ROWS = np.empty((0, 0, LANES), np.float32)
-
-
-def new_rows(rows: int, channels: int) -> Rows:
-    """Allocate a [row, channel, lane] array that is aligned to cache lines, and not initialised.
-
-    The rows lie an odd number of vectors apart, so that one channel's rows do not evict each other from the cache.
-    """
-    row_stride = (channels | 1) * _VECTOR_BYTES
-    memory = np.empty(rows * row_stride + _VECTOR_BYTES, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
-    offset = -address % _VECTOR_BYTES
-    return np.ndarray((rows, channels, LANES), np.float32, memory, offset, (row_stride, _VECTOR_BYTES, _FLOAT_BYTES))
-
-
-def zero_rows(rows: int, channels: int) -> Rows:
-    """Allocate an array as `new_rows` does, and fill it with zeros."""
-    zeros = new_rows(rows, channels)
-    dense.fill_with_zeros(zeros)
-    return zeros
 
 
 @cache
@@ -57,10 +36,11 @@ class Value:
     To save memory, a backward step may overwrite data or a gradient that no other step still needs.
     """
 
-    __slots__ = ("data", "gradient")
+    __slots__ = ("data", "gradient", "is_constant")
 
-    def __init__(self, data: Rows) -> None:
+    def __init__(self, data: Rows, is_constant: bool = False) -> None:
         self.data = data
+        self.is_constant = is_constant  # then nothing needs its gradient
         self.gradient: Any = None
 
     def add_gradient(self, gradient: Rows) -> None:
@@ -95,6 +75,7 @@ class Tape:
         self.weights = weights
         self.gradients = gradients or {}
         self._seed = seed
+        self._scratch = cache(new_rows)  # room that a kernel needs only while it runs
         self._steps: list[tuple[Value, Callable[[Rows], None]]] = []
 
     def backward(self) -> None:
@@ -118,18 +99,23 @@ class Tape:
         products.multiply(x.data, matrix, self.weights.get(id(bias), _NO_FLOATS), base.data if base else _NO_ROWS, y)
 
         def backward(dy: Rows) -> None:
-            products.add_weight_gradients(
-                x.data, dy, self.gradients[id(weight)], self.gradients.get(id(bias), _NO_FLOATS)
-            )
+            self._add_weight_gradients(x.data, dy, weight, bias)
+            if base:
+                base.add_gradient_copy(dy)
+            if x.is_constant:
+                return
             earlier_gradient = x.gradient
             if earlier_gradient is None:
                 earlier_gradient = _NO_ROWS
                 x.gradient = new_rows(*x.data.shape[:2])
             products.multiply(dy, matrix.T, _NO_FLOATS, earlier_gradient, x.gradient)
-            if base:
-                base.add_gradient_copy(dy)
 
         return self._record(y, backward)
+
+    def _add_weight_gradients(self, x: Rows, dy: Rows, weight: Tensor, bias: Tensor | None) -> None:
+        packed = self._scratch(x.shape[1] + products.GRADIENT_OUTPUTS, products.GRADIENT_ROWS)
+        dweight, dbias = self.gradients[id(weight)], self.gradients.get(id(bias), _NO_FLOATS)
+        products.add_weight_gradients(x, dy, dweight, dbias, packed)
 
     def embed(self, codes: Indices, table: Tensor) -> Value:
         """Look up a categorical's codes, [row, lane], in its embedding."""
@@ -269,14 +255,14 @@ class Tape:
         cell = new_rows(tiles + len(gates.data), width)
         hidden[:tiles] = first_hidden.data
         cell[:tiles] = first_cell.data
-        sequences.lstm(gates.data, matrix, self.weights[id(bias)], lengths, hidden, cell)
+        lstm.lstm(gates.data, matrix, self.weights[id(bias)], lengths, hidden, cell)
         last_cell = Value(cell[-tiles:])
 
         def backward(dhidden: Rows) -> None:
             dcell = last_cell.gradient_buffer()
-            sequences.lstm_backward(gates.data, matrix.T, _NO_FLOATS, lengths, cell, dhidden, dcell)
+            lstm.lstm_backward(gates.data, matrix.T, _NO_FLOATS, lengths, cell, dhidden, dcell)
             dgates = gates.data  # the kernel left the gradient there
-            products.add_weight_gradients(hidden[:-tiles], dgates, self.gradients[id(weight)], self.gradients[id(bias)])
+            self._add_weight_gradients(hidden[:-tiles], dgates, weight, bias)
             gates.add_gradient(dgates)
             first_hidden.add_gradient(dhidden[:tiles])
             first_cell.add_gradient(dcell)
@@ -288,14 +274,16 @@ class Tape:
 
     def attend(self, query: Value, key: Value, value: Value, lengths: Rows, causal: bool) -> Value:
         """Compute one head of attention. The queries belong to the last steps of the keys and values."""
-        steps = len(key.data) // len(lengths)
-        y = new_rows(*query.data.shape[:2])
-        scratch = new_rows(1, steps)
-        arguments = query.data, key.data, value.data, lengths, causal, scratch, y
-        sequences.attend(*arguments)
+        tiles = len(lengths)
+        queries, steps = len(query.data) // tiles, len(key.data) // tiles
+        y = zero_rows(*query.data.shape[:2])
+        weights = new_rows(queries * tiles, steps) if self.gradients else self._scratch(queries, steps)
+        attention.attend(query.data, key.data, value.data, lengths, causal, weights, y)
 
         def backward(dy: Rows) -> None:
             gradients = query.gradient_buffer(), key.gradient_buffer(), value.gradient_buffer()
-            sequences.attend_backward(*arguments, dy, *gradients)
+            attention.attend_backward(
+                query.data, key.data, value.data, tiles, causal, weights, dy, self._scratch(queries, steps), *gradients
+            )
 
         return self._record(y, backward)

@@ -21,7 +21,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from raypipe.models.compiled import compile_cached
+from raypipe.models.compiled import Function, compile_cached
 
 LANES = 16
 
@@ -40,12 +40,12 @@ _SOURCE_CHECKSUM = zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
+def kernel(function: Function) -> Function:
     """Compile a function at once, for the types in its annotations. It must not use `:=`, on which numba fails."""
     hints = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     # This names the cache entry, so that a change in any file here makes a new one. numba checks only the kernel's own.
     function.__qualname__ += f"_{_SOURCE_CHECKSUM}"
-    signature = types.void(*(_SCALAR_TYPES.get(hint) or get_args(hint)[1] for hint in hints))
+    signature = tuple(_SCALAR_TYPES.get(hint) or get_args(hint)[1] for hint in hints)
     return compile_cached(function, signature, **_OPTIONS)
 
 

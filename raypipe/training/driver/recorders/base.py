@@ -21,7 +21,7 @@ class Recorder:
         """A step or a validation is done. Keep this quick, and leave slow writes to `flush`."""
 
     def flush(self, summary: Summary) -> None:
-        """Write what has come so far. It is called about ten times a second."""
+        """Write what has come so far. It is called about five times a second."""
 
     def close(self, summary: Summary) -> None:
         """The command is over, and `summary.status` says how it ended."""

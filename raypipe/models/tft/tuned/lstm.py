@@ -1,4 +1,4 @@
-"""Kernels that run along time: the LSTM and attention.
+"""Kernels of the LSTM.
 
 A time step has a row for each tile of 16 windows. `lengths` is [tile, 1, lane], with each window's steps of history.
 """
@@ -9,10 +9,7 @@ from raypipe.models.tft.tuned.vectors import (
     Matrix,
     Rows,
     add_to,
-    broadcast,
-    exp,
     if_below,
-    inlined,
     kernel,
     load,
     sigmoid,
@@ -80,82 +77,3 @@ def lstm_backward(
                 store(gates, row, 2 * width + channel, dstate * input_gate * (1 - candidate * candidate))
                 store(gates, row, 3 * width + channel, doutput * tanh_cell * output_gate * (1 - output_gate))
         multiply(gates[step_rows], transposed_weight, no_bias, dhidden[step_rows], dhidden[step_rows])
-
-
-@inlined
-def _compute_attention_weights(query: Rows, key: Rows, lengths: Rows, row: int, causal: bool, weights: Rows) -> int:
-    """Write the attention of one row of queries to `weights`, [1, step, lane]. Return the number of steps it sees."""
-    tiles, width = len(lengths), query.shape[1]
-    tile, history = row % tiles, (len(key) - len(query)) // tiles
-    steps = history + (row if causal else len(query)) // tiles
-    largest, summed, scale = broadcast(-3e38), broadcast(0), broadcast(width**-0.5)
-    for step in range(steps):
-        score = broadcast(0)
-        for channel in range(width):
-            score += load(query, row, channel) * load(key, step * tiles + tile, channel)
-        # Padding in the history gets about the lowest float32. The horizon has no padding, so its steps count as -1.
-        score = if_below(step if step < history else -1, load(lengths, tile, 0), score * scale, -3e38)
-        store(weights, 0, step, score)
-        largest = if_below(largest, score, score, largest)
-    for step in range(steps):
-        weight = exp(load(weights, 0, step) - largest)
-        store(weights, 0, step, weight)
-        summed += weight
-    inverse = 1 / summed
-    for step in range(steps):
-        store(weights, 0, step, if_below(load(weights, 0, step), 1e-25, 0, load(weights, 0, step) * inverse))
-    return steps
-
-
-@kernel
-def attend(query: Rows, key: Rows, value: Rows, lengths: Rows, causal: bool, scratch: Rows, y: Rows) -> None:
-    """Compute one head of scaled dot-product attention. The queries belong to the last steps of the keys.
-
-    Padding gets no attention. With `causal`, a query sees only the steps before its own. `scratch` is [1, step, lane].
-    """
-    tiles = len(lengths)
-    for tile in range(tiles):
-        for row in range(tile, len(query), tiles):
-            steps = _compute_attention_weights(query, key, lengths, row, causal, scratch)
-            for channel in range(query.shape[1]):
-                store(y, row, channel, broadcast(0))
-            for step in range(steps):
-                weight = load(scratch, 0, step)
-                for channel in range(query.shape[1]):
-                    add_to(y, row, channel, weight * load(value, step * tiles + tile, channel))
-
-
-@kernel
-def attend_backward(
-    query: Rows,
-    key: Rows,
-    value: Rows,
-    lengths: Rows,
-    causal: bool,
-    scratch: Rows,
-    y: Rows,
-    dy: Rows,
-    dquery: Rows,
-    dkey: Rows,
-    dvalue: Rows,
-) -> None:
-    """Add the gradients to `dquery`, `dkey` and `dvalue`.
-
-    The attention weights are computed again, which is cheaper than keeping them.
-    """
-    tiles, width = len(lengths), query.shape[1]
-    scale = broadcast(width**-0.5)
-    for tile in range(tiles):
-        for row in range(tile, len(query), tiles):
-            mean = broadcast(0)
-            for channel in range(width):
-                mean += load(dy, row, channel) * load(y, row, channel)
-            for step in range(_compute_attention_weights(query, key, lengths, row, causal, scratch)):
-                key_row, weight, dweight = step * tiles + tile, load(scratch, 0, step), broadcast(0)
-                for channel in range(width):
-                    dweight += load(dy, row, channel) * load(value, key_row, channel)
-                    add_to(dvalue, key_row, channel, weight * load(dy, row, channel))
-                dscore = weight * (dweight - mean) * scale
-                for channel in range(width):
-                    add_to(dquery, row, channel, dscore * load(key, key_row, channel))
-                    add_to(dkey, key_row, channel, dscore * load(query, row, channel))
