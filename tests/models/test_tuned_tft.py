@@ -163,7 +163,7 @@ def test_prefetched_batches_give_the_stock_output_in_bfloat16(device):
         assert output.shape == expected.shape and (output - expected).abs().mean() < 0.05 * expected.abs().mean()
 
 
-@pytest.mark.parametrize("block", [(4, 4, 4, 4, 128), (1, 4, 3, 2, 32)], ids=["AVX-512", "AVX2"])
+@pytest.mark.parametrize("block", [(4, 4, 4, 4, 128), (1, 4, 3, 2, 64)], ids=["AVX-512", "AVX2"])
 def test_linear_layers_are_right_with_the_blocks_of_any_processor(block, monkeypatch):
     names = "PRODUCT_ROWS", "PRODUCT_OUTPUTS", "GRADIENT_OUTPUTS", "GRADIENT_INPUTS", "GRADIENT_ROWS"
     for name, size in zip(names, block, strict=True):
@@ -176,7 +176,8 @@ def test_linear_layers_are_right_with_the_blocks_of_any_processor(block, monkeyp
         multiply(x, weight, bias, base, y)
         np.testing.assert_allclose(y, weight @ x + bias[:, None] + np.tile(base, (rows // period, 1, 1)), atol=1e-5)
         expected = weight + np.einsum("rol,ril->oi", y, x, dtype=float), bias + y.sum(axis=(0, 2), dtype=float)
-        add_gradients(x, y, weight, bias)
+        packed = np.full((inputs + products.GRADIENT_OUTPUTS, products.GRADIENT_ROWS, 16), np.nan, np.float32)
+        add_gradients(x, y, weight, bias, packed)
         for found, wanted in zip((weight, bias), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-3)
 

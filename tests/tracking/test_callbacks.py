@@ -49,6 +49,14 @@ def test_a_stop_before_the_first_step_gives_a_model_after_one(tmp_path):
     assert raypipe.train(job_in(tmp_path, train={"callbacks": Impatient})).summary["best_step"] == 1
 
 
+def test_what_a_callback_logs_only_before_the_optimizer_step_is_recorded(tmp_path):
+    class LogsLate(lightning.Callback):
+        def on_before_optimizer_step(self, trainer, module, optimizer):
+            module.log("late", trainer.global_step)
+
+    assert metrics_of(raypipe.train(job_in(tmp_path, 3, {"callbacks": LogsLate}))).late.tolist() == [0, 1, 2]
+
+
 class KeepsAnObject(lightning.Callback):
     def state_dict(self):
         return {"self": self}
