@@ -203,7 +203,7 @@ def test_what_another_rank_asks_for_is_done_at_most_a_step_later(tmp_path, as_on
     """This rank asks for nothing, so it can act only on what all ranks see."""
     steps, step_outcome = iter(range(1, 7)), outcome.StepOutcome.__init__
 
-    def add_other_rank(sums):
+    def add_other_rank(sums, async_op):
         request = asked.get(next(steps))
         sums[2:4] += torch.tensor([request == "checkpoint", request == "stop"])
 

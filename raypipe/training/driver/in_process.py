@@ -21,7 +21,7 @@ from raypipe.training.driver.monitor import Ending, Monitor
 from raypipe.training.driver.run import Launcher
 from raypipe.training.events import Event, Stepped, Worker
 from raypipe.training.worker.failures import known_failure
-from raypipe.training.worker.host import Broadcast, WorkerConfig, WorkerHost
+from raypipe.training.worker.host import Gather, WorkerConfig, WorkerHost
 from raypipe.training.worker.loops import run_worker
 from raypipe.windows.schedule import TASK_BYTES, ScheduleTask, StepSchedule
 from raypipe.windows.stream import BatchStream, stream_in_process
@@ -83,7 +83,7 @@ class _InProcessHost(WorkerHost):
         return self._has_signal
 
     @override
-    def form_group(self, broadcast: Broadcast) -> tuple[str, list[Worker]]:
+    def form_group(self, gather: Gather) -> tuple[str, list[Worker]]:
         return "in-process", [Worker(node="", pid=os.getpid())]
 
     @override

@@ -18,6 +18,7 @@ from raypipe.windows.schedule import ScheduleTask, StepSchedule
 from raypipe.windows.stream import BatchStream
 
 Broadcast = Callable[[Any, int], Any]  # gives all ranks the value of the rank with this number
+Gather = Callable[[Any], list[Any]]  # gives all ranks the value of each
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class WorkerHost(Protocol):
     def is_asked_to_stop(self) -> bool:
         """Whether the driver wants a checkpoint and an end after this step."""
 
-    def form_group(self, broadcast: Broadcast) -> tuple[str, list[Worker]]:
+    def form_group(self, gather: Gather) -> tuple[str, list[Worker]]:
         """Meet the other ranks. Returns a name for this start of the workers, and who they are."""
 
     def tell(self, event: Event) -> None:

@@ -141,7 +141,9 @@ class TrainingModule(lightning.LightningModule):
             loss = self._compute_loss(micro_batch)
             with torch.autocast(self.device.type, enabled=False):
                 self.trainer.precision_plugin.pre_backward(loss, self).backward()
-        return self._compute_loss(last)
+        loss = self._compute_loss(last)
+        self.outcome = StepOutcome(self._local_totals, self.get_local_requests(), self.collectives.ranks)
+        return loss
 
     def _compute_loss(self, micro_batch: Arrays) -> Tensor:
         """Return the micro-batch's loss relative to the nominal weight, and add its totals to those of the step."""
@@ -155,9 +157,8 @@ class TrainingModule(lightning.LightningModule):
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         if scaler is not None and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)  # Lightning leaves this to a fused optimizer, which would be after clipping
-        self.outcome = StepOutcome(self._local_totals, self.get_local_requests(), self.collectives.ranks)
         # Turn DDP's mean over ranks into the gradient of Σ weight · loss / Σ weight, and clip that.
-        weight = self.outcome.weight
+        weight = self.outcome.finish()
         factor = torch.where(weight == 0, 0.0, torch.div(self.collectives.ranks * self._nominal_weight, weight))
         gradients = [parameter.grad for parameter in self._trained_parameters if parameter.grad is not None]
         # A GPU scales all gradients in one kernel only if the factor has their type.

@@ -25,7 +25,7 @@ from raypipe.models.kind import kind_of
 from raypipe.process import claim_process
 from raypipe.training.events import DriverRequest, Event, Failed, Worker
 from raypipe.training.worker.failures import final_failure
-from raypipe.training.worker.host import Broadcast, WorkerConfig, WorkerHost
+from raypipe.training.worker.host import Gather, WorkerConfig, WorkerHost
 from raypipe.training.worker.loops import run_worker
 from raypipe.windows.schedule import ScheduleTask, StepSchedule
 from raypipe.windows.stream import BatchStream
@@ -91,7 +91,7 @@ class RayHost(WorkerHost):
         return self._request.stop or self._request.restart_group == self._group
 
     @override
-    def form_group(self, broadcast: Broadcast) -> tuple[str, list[Worker]]:
+    def form_group(self, gather: Gather) -> tuple[str, list[Worker]]:
         cache = self._config.cache
         if not cache.manifest_file.exists():  # a node that came after the driver's check
             raise InputError(
@@ -99,7 +99,7 @@ class RayHost(WorkerHost):
                 "Set storage to a shared file system or a URI such as s3://bucket/runs."
             )
         me = uuid.uuid4().hex, Worker(nodes.this_node_id(), os.getpid())
-        everyone = [broadcast(me, rank) for rank in range(self.ranks)]
+        everyone = gather(me)
         self._group = group = everyone[0][0]
         return group, [worker for _, worker in everyone]
 

@@ -26,7 +26,10 @@ class AfterStep:
 
 
 class StepOutcome:
-    """Sums a step's totals and requests over the ranks, in a single all-reduce. Only `wait` waits for a GPU."""
+    """Sums a step's totals and requests over the ranks, in one all-reduce that runs beside the backward pass.
+
+    Only `wait` waits for a GPU.
+    """
 
     def __init__(self, totals: Tensor, requests: AfterStep, ranks: int) -> None:
         """`totals` is this rank's (Σ weight · loss, Σ weight)."""
@@ -34,10 +37,15 @@ class StepOutcome:
         values = vars(requests).values()
         on_device = {value: totals.new_full((1,), value) for value in set(values)}
         sums = torch.cat([totals, *(on_device[value] for value in values)])
-        if ranks > 1:
-            dist.all_reduce(sums)
-        self.weight = sums[1]  # of the global batch, still on the device
-        self._sums = HostCopy(sums)
+        self._on_device = sums
+        self._reduction = dist.all_reduce(sums, async_op=True) if ranks > 1 else None
+
+    def finish(self) -> Tensor:
+        """Return the weight of the global batch, still on the device. Call this before `wait`."""
+        if self._reduction:
+            self._reduction.wait()
+        self._sums = HostCopy(self._on_device)
+        return self._on_device[1]
 
     def wait(self) -> tuple[float, AfterStep]:
         """Return the step's mean loss and what any rank asked for. Raises RaypipeError if the loss is not finite."""

@@ -35,7 +35,7 @@ def train(config: WorkerConfig, host: WorkerHost) -> bool:
 
     keep_freed_memory()
     job, collectives = config.job, Collectives(host.ranks)
-    start = join_group(config, host, collectives.broadcast)
+    start = join_group(config, host, collectives.broadcast, collectives.gather)
     progress = start.state.progress
     schedule = kind_of(job).schedule(config.manifest, host.rank, host.ranks, host.task_bytes)
     tasks = schedule.tasks(progress.step, validate_first=progress.owes_validation(schedule))

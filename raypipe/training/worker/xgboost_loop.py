@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -47,7 +48,10 @@ def train(config: WorkerConfig, host: WorkerHost) -> bool:
 
     from raypipe.models.xgboost.booster import shorten_xgboost_error
 
-    start = join_group(config, host, collective.broadcast)
+    def gather(value: Any) -> list[Any]:  # xgboost has no such collective, and one worker on each node or GPU
+        return [collective.broadcast(value, rank) for rank in range(host.ranks)]
+
+    start = join_group(config, host, collective.broadcast, gather)
     schedule = kind_of(config.job).schedule(config.manifest, host.rank, host.ranks)
     spill_directory = config.job.scale.spill_directory
     scratch_folder = Path(spill_directory).expanduser() if spill_directory else host.scratch_folder()
