@@ -5,6 +5,7 @@ each launcher that connects, until its standard input closes. A server never joi
 no threads or connections that a fork would break.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -48,6 +49,14 @@ def become_worker(launcher: socket.socket) -> None:
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 
+def exit_without_teardown() -> None:
+    """Python would go on to free every module's objects, and for that copy all the pages that a worker shares."""
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(0)  # nothing reads a fork's status
+
+
 def preload(modules: list[str], path: list[str]) -> None:
     """Import the modules from the driver's path."""
     own_path, sys.path[:] = sys.path[:], path
@@ -62,6 +71,7 @@ def preload(modules: list[str], path: list[str]) -> None:
 
 def main() -> None:
     """Start a server on each socket. The last is this process itself."""
+    atexit.register(exit_without_teardown)  # first, so that it runs last
     modules_by_socket, path = json.loads(sys.argv[1]), sys.argv[2:]
     waiting = [(socket.socket(fileno=int(number)), modules) for number, modules in modules_by_socket.items()]
     while True:
