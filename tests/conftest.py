@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from raypipe import Job
 from raypipe.cluster.connect import connect
+from raypipe.training.worker.preload import preload_for_training
 from tests.network import recording_proxy
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core, on which torch's idle threads would spin
@@ -37,8 +38,8 @@ def proxy():
 @pytest.fixture(scope="module")
 def shared_cluster():
     """A private cluster with room for three workers, which the rest of the module's tests join."""
-    data = {"path": "none", "layout": "table", "target": "y"}
-    with connect(Job(data=data, scale={"workers": 3})):
+    job = Job(data={"path": "none", "layout": "table", "target": "y"}, scale={"workers": 3})
+    with connect(job, preload=preload_for_training(job)):
         yield
 
 
@@ -46,5 +47,5 @@ def shared_cluster():
 def workers(request):
     """A value for scale.workers, with a cluster if it needs one."""
     job = Job(data={"path": "none", "layout": "table", "target": "y"}, scale={"workers": request.param})
-    with connect(job) if request.param else nullcontext():
+    with connect(job, preload=preload_for_training(job)) if request.param else nullcontext():
         yield request.param
