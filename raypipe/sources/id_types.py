@@ -11,6 +11,7 @@ from raypipe.sources.text import is_text, null_where, values_type
 from raypipe.sources.text.packed import pack_times
 from raypipe.sources.times.fiscal_labels import format_labels
 from raypipe.sources.times.periods import to_periods
+from raypipe.storage.frames import TYPE_FOR_VIEW
 from raypipe.timeline.clock import to_wall_times
 from raypipe.timeline.grid import TimeGrid
 
@@ -18,8 +19,8 @@ _HAS_EMPTY_IDS = {b"empty": b"null"}  # the metadata of an id whose empty values
 
 
 def common_type(types: list[pa.DataType]) -> pa.DataType:
-    """Choose a type that can hold a column's values from all the files."""
-    value_types = set(map(values_type, types))
+    """Choose a type that can hold a column's values from all the files. It is no view: few kernels take those."""
+    value_types = {TYPE_FOR_VIEW.get(dtype, dtype) for dtype in map(values_type, types)}
     try:
         schemas = [pa.schema([("id", dtype)]) for dtype in value_types]
         common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type

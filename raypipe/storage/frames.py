@@ -15,7 +15,7 @@ Frame = Any  # a pandas or polars frame, an Arrow table, or a Ray data set
 
 _VALUES_PER_SLICE = 6_000_000
 _ROWS_PER_STREAMED_BATCH = 1 << 18
-_TYPE_FOR_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+TYPE_FOR_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def _is_a(data: object, module: str, name: str) -> bool:
@@ -87,6 +87,6 @@ def _column_from_pandas(column: "pd.Series") -> pa.Array:
 def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Parquet and most of Arrow's kernels take neither views of text, nor dictionaries with unsigned indices."""
     if pa.types.is_dictionary(column.type):
-        values = _TYPE_FOR_VIEW.get(column.type.value_type, column.type.value_type)
+        values = TYPE_FOR_VIEW.get(column.type.value_type, column.type.value_type)
         return column.cast(pa.dictionary(pa.int32(), values))
-    return column.cast(_TYPE_FOR_VIEW[column.type]) if column.type in _TYPE_FOR_VIEW else column
+    return column.cast(TYPE_FOR_VIEW[column.type]) if column.type in TYPE_FOR_VIEW else column

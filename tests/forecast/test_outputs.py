@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from typer.testing import CliRunner
@@ -63,6 +64,15 @@ def assert_all_formats_agree(run, folder, keys, **options):
         found, wanted = (each.to_pandas().sort_values(keys, ignore_index=True) for each in (found, expected))
         pd.testing.assert_frame_equal(found, wanted, check_exact=True, obj=name)
     return expected
+
+
+def test_ids_that_were_saved_as_string_views_come_back_in_every_format(run, tmp_path):
+    """Compacting a Delta table leaves such files."""
+    table = pa.Table.from_pandas(series_at(DAYS, AWKWARD_IDS), preserve_index=False)
+    views = table.set_column(table.column_names.index("id"), "id", table["id"].cast(pa.string_view()))
+    pq.write_table(views, tmp_path / "views.parquet")
+    forecasts = assert_all_formats_agree(run, tmp_path, ["id", "t"], data=[str(tmp_path / "views.parquet")])
+    assert forecasts["id"].to_pylist()[::2] == sorted(AWKWARD_IDS)
 
 
 def test_every_format_gives_back_the_users_text(run, tmp_path):

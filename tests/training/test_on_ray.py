@@ -93,7 +93,8 @@ def test_ray_data_gives_the_forecasts_of_one_process(runs, folder, caplog):
     frame = sales_frame((40,) * 9 + (5,))
     expected, _ = predict_here(RunFolder.of(runs[1].job), folder / "here", frame, "2024-02-01")
     forecasts = raypipe.predict(runs[1], folder / "on-ray", folder / "here-input", "2024-02-01")
-    pd.testing.assert_frame_equal(forecasts.to_pandas(), expected, rtol=1e-5)
+    in_order = expected.sort_values(["shop", "item", "date"], ignore_index=True)
+    pd.testing.assert_frame_equal(forecasts.to_pandas(), in_order, rtol=1e-5)
     assert (forecasts.series, forecasts.skipped.shop.tolist()) == (9, ["shop-4"])
     said = caplog.text
     assert "inside the training period of 6 series" in said and "(shop='shop-4', item='11')" in said

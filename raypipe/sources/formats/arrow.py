@@ -16,13 +16,13 @@ from raypipe import limits
 from raypipe.sources.formats import CsvHints, FileContents, FileFormatError, ReadRequest
 from raypipe.sources.formats.parquet import find_range_indexes
 from raypipe.sources.text import is_text
+from raypipe.storage.frames import TYPE_FOR_VIEW
 from raypipe.storage.location import Location
 
 _IPC_FILE_SIGNATURE = b"ARROW1"
 _FEATHER_1_SIGNATURE = b"FEA1"
 _MIN_GROUP_ROWS = 4096  # smaller record batches are joined, because each group and each batch costs some time
 _STREAM_SAMPLE_BYTES = 1 << 20
-_TYPE_FOR_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def describe(location: Location, hints: CsvHints) -> FileContents:
@@ -170,7 +170,7 @@ def _plain_type(dtype: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(dtype):
         values = _plain_type(dtype.value_type)
         return pa.dictionary(pa.int32(), values) if is_text(values) else values
-    return _TYPE_FOR_VIEW[dtype] if pa.types.is_string_view(dtype) or pa.types.is_binary_view(dtype) else dtype
+    return TYPE_FOR_VIEW[dtype] if pa.types.is_string_view(dtype) or pa.types.is_binary_view(dtype) else dtype
 
 
 def _to_plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:
