@@ -18,6 +18,7 @@ from raypipe.sources.text import decode_dictionary, is_text, null_where
 from raypipe.sources.text.labels import parse_labels, trim_labels
 from raypipe.sources.text.numbers import AmbiguousDecimalError, NotANumberError, parse_numbers
 from raypipe.sources.times.periods import as_numbers
+from raypipe.storage.frames import TYPE_FOR_VIEW
 
 
 def stored_batches(
@@ -57,8 +58,8 @@ class Tidier:
         """Turn the stored values of one column into the numbers, labels and nulls that they stand for."""
         use = self.uses[name]
         formats = self.part.column_formats
-        if column.type in (pa.string_view(), pa.binary_view()):  # few of Arrow's kernels take these
-            column = column.cast(pa.large_string() if column.type == pa.string_view() else pa.large_binary())
+        if column.type in TYPE_FOR_VIEW:  # few of Arrow's kernels take views
+            column = column.cast(TYPE_FOR_VIEW[column.type])
         if use != "id":
             column = self._mask_missing_values(name, column)
         elif self.data.trim_ids:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from raypipe.sources.text import values_type
 from raypipe.storage.batch_files import read_batch, write_batches
+from raypipe.storage.frames import TYPE_FOR_VIEW
 from raypipe.storage.location import Location
 from raypipe.storage.parquet import read_parquet
 
@@ -17,7 +18,7 @@ ROWS_PER_PIECE = 1 << 19
 def sort_order(keys: pa.Table) -> np.ndarray:
     """The rows' numbers in the order of all columns. Categories sort by their values, and missing values come last."""
     columns = [column.cast(values_type(column.type)) for column in keys.columns]
-    columns = [column.cast(pa.large_string()) if column.type == pa.string_view() else column for column in columns]
+    columns = [column.cast(TYPE_FOR_VIEW.get(column.type, column.type)) for column in columns]
     plain = pa.table(columns, names=[str(number) for number in range(len(columns))])
     return np.asarray(pc.sort_indices(plain, [(name, "ascending") for name in plain.column_names]), np.int64)
 
