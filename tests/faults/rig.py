@@ -210,10 +210,14 @@ class Rig:
 
 
 def windowing_processes(processes):
+    return processes_titled("CutWindows", processes)
+
+
+def processes_titled(title, processes):
     found = []
     for process in alive(processes):
         with suppress(psutil.Error):
-            found += [process] if "CutWindows" in " ".join(process.cmdline()) else []
+            found += [process] if title in " ".join(process.cmdline()) else []
     return found
 
 

@@ -19,6 +19,7 @@ def test_a_submitted_job_on_two_workers_outlives_a_kill_with_the_batches_of_an_u
     rig.ray_job("stop", "one")
     wait_for(lambda: rig.summary["activity"] is None, "the job to end", 30)
     assert (rig.summary["status"], rig.summary["workers_by_start"]) == ("interrupted", [2, 2])
+    assert "RestartRequested" not in (rig.run / "ray.log").read_text()  # no workers were started after the stop
     assert pd.read_csv(rig.run / "metrics.csv").query("start == 2").step.min() > 1  # it resumed from a checkpoint
     assert set(pd.read_parquet(rig.run / "audit")["rank"]) == {0, 1}
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tests.faults.rig import last_checkpoint, processes_titled
 from tests.helpers import sales_frame
 from tests.network import LOOPBACK, addresses_in_use
 from tests.processes import alive, summary_of, wait_for
@@ -64,6 +65,21 @@ def test_a_submitted_job_is_monitored_outlives_a_node_and_stops_cleanly(rig, pro
         other.kill()
     assert "No local cluster" in rig.command("cluster", "status", status=1)
     assert proxy.requests == []
+
+
+@pytest.mark.slow
+def test_a_job_that_is_killed_while_ray_ends_its_workers_has_its_summary_in_order(rig):
+    rig.write_job(sales_frame((60,) * 8), scale={"workers": 1})
+    rig.up(1)
+    rig.ray_job("submit", "--no-wait", "--submission-id", "one", "--", "raypipe", "train", "job.yaml")
+    rig.wait_for_steps(workers=1)
+    (controller,) = processes_titled("ray::Controller", rig.processes())
+    controller.suspend()
+    rig.ray_job("stop", "one")
+    assert "Stopped by SIGTERM" not in rig.ray_job("logs", "one")  # SIGKILL came first
+    summary = rig.summary
+    assert (summary["status"], summary["activity"], summary["workers"]) == ("interrupted", None, [])
+    assert summary["steps"] == last_checkpoint(rig.run).state.progress.step
 
 
 @pytest.mark.slow

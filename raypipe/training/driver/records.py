@@ -75,6 +75,11 @@ class Records:
         if self._spool.destination.is_local:  # to object storage, once a second is enough
             self.write()
 
+    def note_interruption(self) -> None:
+        """Training is over. SIGKILL may come while Ray ends the workers, and then nothing calls `conclude`."""
+        self.summary.status, self.summary.activity, self.summary.workers = "interrupted", None, []
+        self.write()
+
     def conclude(self, status: Status, progress: Progress, error: str | None = None) -> None:
         """End the records. From here on the summary describes the last checkpoint, not steps that were lost."""
         summary = self.summary

@@ -50,6 +50,8 @@ class Supervisor:
             try:
                 self._monitor.records.get_ready()
                 self._watch()
+                if self._is_interrupted:
+                    self._monitor.records.note_interruption()
             finally:
                 self._monitor.console.end_progress()
                 self._trainer.stop()
@@ -68,8 +70,7 @@ class Supervisor:
         look_at = 0.0
         while self._ended is None and (self._stop_deadline is None or time.monotonic() < self._stop_deadline):
             if self._stop_deadline is not None and not self._request.stop:
-                self._request = replace(self._request, stop=True)
-                self._monitor.on_stop_requested()
+                self._ask_to_stop()
             was_running = self._trainer.running
             for event in self._mailbox.collect(self._request):
                 self._handle(event)
@@ -80,6 +81,12 @@ class Supervisor:
                 self._look_at_cluster()
             self._monitor.refresh()
             time.sleep(_POLL_S)
+
+    def _ask_to_stop(self) -> None:
+        self._request = replace(self._request, stop=True)
+        self._monitor.on_stop_requested()
+        if self._left_as_asked:  # to regroup, so their checkpoint is saved
+            self._ended = events.Ended(finished=False)
 
     def _handle(self, event: events.Event) -> None:
         self._monitor.handle(event)

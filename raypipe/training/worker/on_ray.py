@@ -55,7 +55,7 @@ def run_on_ray(
             if failure:
                 host.tell_failure(failure)
             raise
-    if not finished:
+    if not finished and not host.is_last_group:
         raise RestartRequested
 
 
@@ -89,6 +89,11 @@ class RayHost(WorkerHost):
     @override
     def is_asked_to_stop(self) -> bool:
         return self._request.stop or self._request.restart_group == self._group
+
+    @property
+    def is_last_group(self) -> bool:
+        """Whether the driver wants no workers after these. Their start would hold up its own end for seconds."""
+        return self._request.stop
 
     @override
     def form_group(self, gather: Gather) -> tuple[str, list[Worker]]:
