@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import zarr
 
@@ -95,6 +96,12 @@ def test_csv_and_zarr_are_read_from_a_bucket(bucket, tmp_path):
     expected = Prepared(table_job(frame, tmp_path)).manifest.fingerprint
     for name in ("csv", "a.zarr"):
         assert Prepared(raypipe.Job(**table_settings(tmp_path, (bucket / name).uri))).manifest.fingerprint == expected
+
+
+def test_bytes_and_buffers_are_written_even_if_they_are_empty(bucket):
+    for content in (b"rows", b"", pa.py_buffer(b"rows"), pa.py_buffer(b"")):
+        (bucket / "file").write(content)
+        assert (bucket / "file").read() == bytes(content)
 
 
 def test_a_reader_sees_only_whole_versions_of_a_file_that_is_being_replaced(bucket):

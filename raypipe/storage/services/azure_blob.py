@@ -43,7 +43,7 @@ class AzureBlob(Service):
     @override
     def upload(self, path: str, content: bytes | pa.Buffer) -> None:
         with _as_os_errors(path):
-            self._blob(path).upload_blob(pa.BufferReader(content), length=len(content), overwrite=True)
+            self._blob(path).upload_blob(bytes(content), overwrite=True)
 
     def _blob(self, path: str) -> "BlobClient":
         container, _, name = path.partition("/")
