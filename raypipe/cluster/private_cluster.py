@@ -23,6 +23,9 @@ from raypipe.job import Job
 from raypipe.process import handle_signals, set_environment
 
 _BYTES_PER_TASK = 1_000_000_000
+# Only a dashboard would read Ray's metrics and task events, and collecting them takes time from the trainers.
+_NO_TELEMETRY = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
+_RARE_NODE_REPORTS = {"REPORTER_UPDATE_INTERVAL_MS": "3600000"}
 
 
 @contextmanager
@@ -42,10 +45,11 @@ def private_cluster(job: Job, tell: Tell, preload: Preload) -> Iterator[Sizing]:
     store = job.scale.object_store_bytes
     budget.require_memory("The object store", store or 0, memory // 10 * 8, "Lower scale.object_store_memory.")
     spill_folder = _make_spill_folder(job.scale.spill_directory)
+    spill_processes = max(1, min(machine.cpus // 4, 4))
     temp_folder = make_ray_temp_dir()
     earlier_children = set(psutil.Process().children())
     daemons: set[psutil.Process] = set()
-    with set_environment(LOOPBACK_ENVIRONMENT), ExitStack() as stack:
+    with set_environment(LOOPBACK_ENVIRONMENT | _RARE_NODE_REPORTS), ExitStack() as stack:
         try:
             with ray_private.without_api_server(), ray_private.on_loopback(), _defer_ctrl_c():
                 stack.enter_context(forked_workers(preload, Path(temp_folder)))
@@ -56,7 +60,7 @@ def private_cluster(job: Job, tell: Tell, preload: Preload) -> Iterator[Sizing]:
                     num_gpus=gpus,
                     object_store_memory=store,
                     object_spilling_directory=spill_folder,
-                    _system_config={"max_io_workers": max(1, min(machine.cpus // 4, 4))},  # each is a process
+                    _system_config={"max_io_workers": spill_processes, **_NO_TELEMETRY},
                     include_dashboard=False,
                     _temp_dir=temp_folder,
                 )
