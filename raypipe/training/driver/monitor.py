@@ -77,8 +77,7 @@ class Monitor:
             self.console.info("Got SIGTERM. Stopping after a checkpoint.")
         elif not self.is_due_to_pause:
             self.console.info("Stopping after a checkpoint. Press Ctrl-C again to stop at once.")
-        self.records.summary.status = "interrupted"  # in case SIGKILL follows
-        self.records.write()
+        self.records.note_stop_request()
 
     def _tell_duration(self) -> None:
         self._has_told_duration = True

@@ -75,6 +75,11 @@ class Records:
         if self._spool.destination.is_local:  # to object storage, once a second is enough
             self.write()
 
+    def note_stop_request(self) -> None:
+        """The workers are about to save a checkpoint. SIGKILL may come before they have."""
+        self.summary.status = "interrupted"
+        self.write()
+
     def note_interruption(self) -> None:
         """Training is over. SIGKILL may come while Ray ends the workers, and then nothing calls `conclude`."""
         self.summary.status, self.summary.activity, self.summary.workers = "interrupted", None, []
