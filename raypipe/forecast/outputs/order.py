@@ -17,8 +17,8 @@ ROWS_PER_PIECE = 1 << 19
 
 def sort_order(keys: pa.Table) -> np.ndarray:
     """The rows' numbers in the order of all columns. Categories sort by their values, and missing values come last."""
-    columns = [column.cast(values_type(column.type)) for column in keys.columns]
-    columns = [column.cast(TYPE_FOR_VIEW.get(column.type, column.type)) for column in columns]
+    types = [TYPE_FOR_VIEW.get(dtype, dtype) for dtype in map(values_type, keys.schema.types)]
+    columns = [column.cast(dtype) for column, dtype in zip(keys.columns, types, strict=True)]
     plain = pa.table(columns, names=[str(number) for number in range(len(columns))])
     return np.asarray(pc.sort_indices(plain, [(name, "ascending") for name in plain.column_names]), np.int64)
 
