@@ -52,9 +52,8 @@ def memory(folder: Path) -> None:
 
 def m5(folder: Path, data: Path, other: Path) -> None:
     job = folder / "m5.yaml"
-    job.write_text(
-        yaml.safe_dump(JOB | {"data": JOB["data"] | {"path": str(data / "sales")}, "storage": str(folder / "runs")})
-    )
+    sections = {"data": JOB["data"] | {"path": str(data / "sales")}, "window": JOB["window"]}
+    job.write_text(yaml.safe_dump(sections | {"storage": str(folder / "runs")}))
 
     def prepare(checkout: Path, *overrides: str) -> float:
         shutil.rmtree(folder / "runs", ignore_errors=True)
