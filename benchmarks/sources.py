@@ -1,6 +1,7 @@
 """Peak memory of `prepare` by where the rows come from: python benchmarks/sources.py [MILLIONS_OF_ROWS ...]
 
 The same rows are read as plain parquet, as a Delta table and as a `ray.data.Dataset`. It needs the extra `delta`.
+A Dataset comes with the program's own Ray, whose workers are not forked. So plain parquet is also read on such a Ray.
 """
 
 import argparse
@@ -15,18 +16,18 @@ from generate import write_job, write_sales
 from meter import RAYPIPE_ON_RAY, measure
 
 DAYS = 2000
-SOURCES = ("parquet", "delta", "dataset")
+SOURCES = ("parquet", "delta", "own-ray", "dataset")
 
 # The program starts Ray itself, as one that has a Dataset does, with the object store that the job asks for.
-ON_A_DATASET = """
+ON_ITS_OWN_RAY = """
 import sys
 import ray
 import raypipe
 
 job = raypipe.Job.load(sys.argv[1])
-job.data.path = None
+files, job.data.path = job.data.path, None
 ray.init(address="local", object_store_memory=500_000_000, include_dashboard=False)
-raypipe.prepare(job, data=ray.data.read_parquet(sys.argv[2]))
+raypipe.prepare(job, data=ray.data.read_parquet(files) if sys.argv[2] == "dataset" else files)
 """
 
 
@@ -40,8 +41,8 @@ def command_for(source: str, folder: Path) -> list:
     if source == "delta":
         write_delta(folder / "data", folder / "table")
         return [*RAYPIPE_ON_RAY, "prepare", write_job(folder, data={"path": str(folder / "table")})]
-    if source == "dataset":
-        return [sys.executable, "-c", ON_A_DATASET, write_job(folder), folder / "data"]
+    if source in ("own-ray", "dataset"):
+        return [sys.executable, "-c", ON_ITS_OWN_RAY, write_job(folder), source]
     return [*RAYPIPE_ON_RAY, "prepare", write_job(folder)]
 
 
