@@ -25,13 +25,18 @@ def _sizes(file: str) -> dict[str, int]:
     return {name: 1024 * int(size) for name, size in re.findall(r"(\w+): +(\d+) kB", Path(file).read_text())}
 
 
+def memory_sizes(pid: int) -> dict[str, int]:
+    """A process's bytes, by the kernel's names for them. A process that has ended has none."""
+    try:
+        return _sizes(f"/proc/{pid}/smaps_rollup")
+    except OSError:
+        return {}
+
+
 def own_memory(pid: int) -> int:
     """PSS without shared memory."""
-    try:
-        sizes = _sizes(f"/proc/{pid}/smaps_rollup")
-        return sizes["Pss"] - sizes["Pss_Shmem"]
-    except (OSError, KeyError):
-        return 0
+    sizes = memory_sizes(pid)
+    return sizes.get("Pss", 0) - sizes.get("Pss_Shmem", 0)
 
 
 @dataclass

@@ -7,20 +7,24 @@ from pathlib import Path
 
 import pandas as pd
 from generate import write_job, write_sales
-from meter import RAYPIPE, measure, own_memory, summary_of
+from meter import RAYPIPE, measure, memory_sizes, summary_of
 
 
 def train(job: Path, *overrides: str) -> tuple[Path, pd.DataFrame]:
-    """The run, and readings of the memory of everything and of rank 0 between its first and last step."""
+    """The run, and readings of the memory of everything and of rank 0 between its first and last step.
+
+    A forked worker's PSS also moves when the processes that share its pages do. Its anonymous memory does not.
+    """
     run, readings = job.parent / "runs" / uuid.uuid4().hex, []
 
     def watch(memory: int) -> None:
         summary = summary_of(run)
-        if summary["steps"] and summary["workers"] and (worker := own_memory(summary["workers"][0]["pid"])):
-            readings.append((summary["steps"], memory, worker))
+        if summary["steps"] and summary["workers"] and (worker := memory_sizes(summary["workers"][0]["pid"])):
+            readings.append((summary["steps"], memory, worker["Pss"] - worker["Pss_Shmem"], worker["Anonymous"]))
 
     measure([*RAYPIPE, "train", job, f"name={run.name}", *overrides], watch=watch)
-    return run, pd.DataFrame(readings, columns=["step", "total", "worker"]).query(f"step < {summary_of(run)['steps']}")
+    table = pd.DataFrame(readings, columns=["step", "total PSS", "worker PSS", "worker anonymous"])
+    return run, table[table.step < summary_of(run)["steps"]]
 
 
 def creep(folder: Path) -> None:
@@ -28,7 +32,7 @@ def creep(folder: Path) -> None:
     run, readings = train(write_job(folder, train={"batch_size": 32, "max_steps": 5500}, scale={"workers": 1}))
     early, late = (readings[readings.step.between(*steps)].median() for steps in ((400, 700), (5200, 5500)))
     epochs = summary_of(run)["windows_seen"] / summary_of(run)["windows_per_epoch"]
-    for name in ("worker", "total"):
+    for name in readings.columns.drop("step"):
         print(f"{name}: {early[name] / 1e6:.0f} MB, then {late[name] / early[name] - 1:+.1%} over {epochs:.1f} epochs")
 
 
@@ -36,12 +40,12 @@ def workers(folder: Path) -> None:
     """Three ranks on two cores leave no spare CPU."""
     for millions in (1, 30):
         write_sales((sized := folder / str(millions)) / "data", millions * 500, 2000)
-        job = write_job(sized, train={"max_steps": 120}, validation={"length": 0})
+        job = write_job(sized, train={"max_steps": 600}, validation={"length": 0})
         measure([*RAYPIPE, "prepare", job])  # whose processes would linger
         totals = {}
         for count in (1, 3):
             run, readings = train(job, f"scale.workers={count}")
-            totals[count], summary = readings.query("step > 20").total.median(), summary_of(run)
+            totals[count], summary = readings.query("step > 20")["total PSS"].median(), summary_of(run)
             waiting = summary["data_wait_fraction"]
             print(f"{millions}M rows, {count} workers: {totals[count] / 1e9:.2f} GB, waiting {waiting:.1%}", flush=True)
         print(f"{millions}M rows: a worker adds {(totals[3] - totals[1]) / 2e6:.0f} MB")
