@@ -68,9 +68,10 @@ class PatchCutter(WindowCutter):
             is_real = np.arange(level.shape[1]) >= padding[:, None]
             return batch | self._normalise(level, is_real, padding, 0.0, training)
         observed = batch.pop("observed") > 0
-        padding = (observed[:, : self.history].cumsum(axis=1) == 0).sum(axis=1)  # a gap at the start is padding too
+        seen = observed[:, : self.history]
+        padding = np.where(seen.any(axis=1), seen.argmax(axis=1), self.history)  # a gap at the start is padding too
         batch["past_length"] = self.history - padding
-        fill_gaps(level[:, : self.history], observed[:, : self.history])
+        fill_gaps(level[:, : self.history], seen)
         batch |= self._normalise(level, observed, padding, self.profile.typical_level[1], training)
         scales = batch["patch_scale"].copy()
         if self.is_transformed:
