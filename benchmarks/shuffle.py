@@ -67,7 +67,7 @@ def losses(job_file: Path, order: str, seed: int) -> tuple[list[float], float]:
     torch.manual_seed(seed)
     network = kind_of(job).network(prepared.encoders())
     optimizer = torch.optim.Adam(network.parameters(), job.train.learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
 
     def totals(arrays: dict, first: int, size: int) -> torch.Tensor:
         batch = as_tensors({name: values[first : first + size] for name, values in arrays.items()})
@@ -79,7 +79,7 @@ def losses(job_file: Path, order: str, seed: int) -> tuple[list[float], float]:
         (loss := torch.div(*totals(arrays, step * BATCH, BATCH))).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), job.train.gradient_clip_val)
         optimizer.step()
-        schedule.step()
+        cosine.step()
         curve.append(loss.item())
     network.eval()
     held_out = schedule.cut(ScheduleTask("validation", 0, SERIES), get_block)
